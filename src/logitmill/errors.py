@@ -1,0 +1,48 @@
+"""The errors and warnings that users see."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class Error(ValueError):
+    """Something is wrong with the data or the settings. The message says what, and where."""
+
+
+class LogitmillWarning(UserWarning):
+    """The base of all of logitmill's warnings."""
+
+
+class DataWarning(LogitmillWarning):
+    """The data was usable, but may not be what was meant."""
+
+
+class ConvergenceWarning(LogitmillWarning):
+    """A fit stopped short of the optimum."""
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Warn at the line that called into the package."""
+    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listed(values: Iterable[object], most: int = 8) -> str:
+    """Quote the first few values. repr keeps control characters out of the terminal."""
+    values = list(values)
+    shown = ", ".join(repr(value) for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def nearest(name: str, known: Iterable[str]) -> list[str]:
+    """The known names that look most like a mistyped one."""
+    by_folded = {other.casefold(): other for other in known}
+    return [by_folded[match] for match in difflib.get_close_matches(name.casefold(), by_folded, 5, 0.0)]
+
+
+def no_such_column(name: str, known: Iterable[str], where: str) -> Error:
+    return Error(f"{where} has no column {name!r}. The nearest names are {listed(nearest(name, known))}.")
