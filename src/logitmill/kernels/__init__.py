@@ -1,0 +1,1 @@
+"""Numba loops on plain arrays. Kernels trust their arguments and allocate nothing."""

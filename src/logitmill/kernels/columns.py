@@ -1,0 +1,106 @@
+"""How kernels read a column where it lies: by its address, stride and element type.
+
+A batch is described by a table with one such line for each column, so one compiled kernel serves
+every mix of types, for Arrow's buffers and for NumPy arrays in either order.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from logitmill.kernels.compiling import inlined, routine
+from logitmill.kernels.simd import LANES, Pointer, if_equal, load, pointer, splat, store
+
+Array: TypeAlias = NDArray[Any]
+
+# The fields of a line. DETAIL is a number's treatment of NaN, or the first slot of a code.
+ADDRESS, STRIDE, KIND, DETAIL = range(4)
+COMPLETE, FILLED, INDICATOR = range(3)
+
+FLOAT32, FLOAT64, INT8, INT16, INT32, INT64 = range(6)
+KINDS = {np.dtype(name): kind for kind, name in enumerate(["f4", "f8", "i1", "i2", "i4", "i8"])}
+
+
+def describe(values: Array, detail: int = COMPLETE) -> tuple[int, int, int, int]:
+    """The line of a one-dimensional array, which must outlive it."""
+    return values.ctypes.data, values.strides[0], KINDS[values.dtype], detail
+
+
+def describe_all(blocks: list[Array]) -> Array:
+    """The lines of several columns. A two-dimensional block gives one for each of its columns."""
+    lines: list[tuple[int, int, int, int]] = []
+    for block in blocks:
+        if block.ndim == 1:
+            lines.append(describe(block))
+        else:
+            (address, *rest), step = describe(block), block.strides[1]
+            lines += [(address + j * step, *rest) for j in range(block.shape[1])]  # type: ignore[misc]
+    return np.array(lines, np.int64).reshape(-1, 4)
+
+
+@inlined
+def is_packed(line: Pointer, kind: int, size: int) -> bool:
+    """Whether the column can be used in place as values of this kind."""
+    return bool(line[KIND] == kind and line[STRIDE] == size and line[DETAIL] == COMPLETE)
+
+
+@inlined
+def _widen(values: Pointer, step: int, count: int, shift: float, out: Pointer) -> None:
+    done = 0
+    if step == 1:
+        done = count - count % LANES
+        for i in range(0, done, LANES):
+            store(out, i, load(values, i) - shift)
+    while done < count:
+        out[done] = values[done * step] - shift
+        done += 1
+
+
+@routine
+def read_numbers(line: Pointer, start: int, count: int, shift: float, fill: float, out: Pointer) -> None:
+    """Write `count` values less `shift` as float64. May write on to the end of a vector."""
+    stride, kind = line[STRIDE], line[KIND]
+    first = line[ADDRESS] + start * stride
+    if stride == 0 and kind == FLOAT64:
+        constant = splat(pointer(first, np.float64)[0] - shift)
+        for i in range(0, count, LANES):
+            store(out, i, constant)
+    elif kind == FLOAT32:
+        _widen(pointer(first, np.float32), stride >> 2, count, shift, out)
+    elif kind == FLOAT64:
+        _widen(pointer(first, np.float64), stride >> 3, count, shift, out)
+    elif kind == INT8:
+        _widen(pointer(first, np.int8), stride, count, shift, out)
+    elif kind == INT16:
+        _widen(pointer(first, np.int16), stride >> 1, count, shift, out)
+    elif kind == INT32:
+        _widen(pointer(first, np.int32), stride >> 2, count, shift, out)
+    else:
+        _widen(pointer(first, np.int64), stride >> 3, count, shift, out)
+    if line[DETAIL] == FILLED:
+        for i in range(0, count, LANES):
+            value = load(out, i)
+            store(out, i, if_equal(value, value, value, fill - shift))
+    elif line[DETAIL] == INDICATOR:
+        for i in range(0, count, LANES):
+            value = load(out, i)
+            store(out, i, if_equal(value, value, 0.0, 1.0) - shift)
+
+
+@inlined
+def _add_base(codes: Pointer, count: int, base: int, out: Pointer) -> None:
+    for i in range(count):
+        out[i] = codes[i] + base
+
+
+@routine
+def read_slots(line: Pointer, start: int, count: int, out: Pointer) -> None:
+    """Write the slot of each row's level. Codes are unsigned and packed."""
+    first, base = line[ADDRESS] + start * line[STRIDE], line[DETAIL]
+    if line[KIND] == INT8:
+        _add_base(pointer(first, np.uint8), count, base, out)
+    elif line[KIND] == INT16:
+        _add_base(pointer(first, np.uint16), count, base, out)
+    else:
+        _add_base(pointer(first, np.int32), count, base, out)

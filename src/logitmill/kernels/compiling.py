@@ -1,0 +1,76 @@
+"""Compile options, and a kernel cache that survives edits, damage and read-only folders."""
+
+import contextlib
+import pickle
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# No fastmath: the vector code fixes its own order of summation, and NaN checks stay.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# Numba watches only the file that defines a kernel, not those of the functions that it calls.
+_SOURCE_STAMP = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Damaged machine code would crash the process, so each entry carries a checksum."""
+
+    def _save_data(self, name: str, data: Any) -> None:
+        payload = self._dump(data)
+        super()._save_data(name, (zlib.crc32(payload), payload))
+
+    def _load_data(self, name: str) -> Any:
+        checksum, payload = super()._load_data(name)
+        if checksum != zlib.crc32(payload):
+            raise OSError(f"damaged cache entry {name}")
+        return pickle.loads(payload)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, _SOURCE_STAMP)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # The base class first loads all of Numba's typing rules. That takes longer than a small
+        # fit, and finished code that allocates nothing does not need them.
+        try:
+            return self._load_overload(signature, context)
+        except Exception:
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, data)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, at its first use, and keep the result on disk."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in every process.
+        compiled._cache = _Cache(function)
+    return cast(F, compiled)
+
+
+def routine(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """A routine that becomes part of its caller's loop."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """Define an operation by the LLVM instructions that it stands for."""
+    return cast(Callable[..., Any], numba.extending.intrinsic(typer))

@@ -1,0 +1,83 @@
+"""The loss: from a tile's margins, labels and weights to probabilities and derivatives."""
+
+import numpy as np
+
+from logitmill.kernels.columns import Array
+from logitmill.kernels.compiling import inlined, routine
+from logitmill.kernels.elementary import exp_nonpositive, log1p_nonnegative
+from logitmill.kernels.simd import LANES, Pointer, fma, if_equal, if_less, load, row, splat, store, total
+from logitmill.kernels.tiles import LABEL, PITCH, Tile
+from logitmill.kernels.products import find_margins
+
+# The planes of a work array. Each has a row for each output; a binary model has one output and
+# two probabilities. Residuals and curvatures, the loss's first two derivatives, are weighted.
+MARGIN, PROBABILITY, RESIDUAL, CURVATURE = range(4)
+
+
+def new_work(outputs: int) -> Array:
+    return np.empty((4, max(outputs, 2), PITCH))
+
+
+@inlined
+def _bernoulli(label: Pointer, weight: Pointer, zero_or_one: bool, count: int, work: Array) -> float:
+    """max(m, 0) - y m + log(1 + exp(-|m|)), which overflows nowhere and is exact in both tails."""
+    margin, residual, curvature = row(work[MARGIN], 0), row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
+    negative, positive = row(work[PROBABILITY], 0), row(work[PROBABILITY], 1)
+    for i in range(0, count, LANES):
+        m = load(margin, i)
+        store(curvature, i, exp_nonpositive(if_less(m, 0.0, m, 0.0 - m)))
+    loss = growth = splat(0.0)
+    for i in range(0, count, LANES):
+        m, y, w, odds = load(margin, i), load(label, i), load(weight, i), load(curvature, i)
+        likely = 1.0 / (odds + 1.0)
+        unlikely = odds * likely
+        miss = if_less(m, 0.0, 0.0 - y, 1.0 - y) * w
+        store(positive, i, if_less(m, 0.0, unlikely, likely))
+        store(negative, i, if_less(m, 0.0, likely, unlikely))
+        store(residual, i, fma(if_less(m, 0.0, unlikely, 0.0 - unlikely), w, miss))
+        store(curvature, i, likely * unlikely * w)
+        loss = fma(miss, m, loss)
+        if zero_or_one:  # Multiply the 1 + odds together, less 1, and take one log for the tile.
+            growth = fma(growth + 1.0, odds * w, growth)
+        else:
+            loss = fma(log1p_nonnegative(odds), w, loss)
+    return float(total(loss + log1p_nonnegative(growth)))
+
+
+@inlined
+def _softmax(label: Pointer, weight: Pointer, classes: int, count: int, work: Array) -> float:
+    """log(sum_k exp(m_k)) - m_y, with the largest margin taken out of the sum."""
+    margin, probability = row(work[MARGIN], 0), row(work[PROBABILITY], 0)
+    residual, curvature = row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
+    loss = splat(0.0)
+    for i in range(0, count, LANES):
+        y, w, top, best = load(label, i), load(weight, i), load(margin, i), splat(0.0)
+        for k in range(1, classes):
+            m = load(margin, k * PITCH + i)
+            top, best = if_less(top, m, m, top), if_less(top, m, k, best)
+        rest = own = splat(0.0)
+        for k in range(classes):
+            gap = load(margin, k * PITCH + i) - top
+            odds = exp_nonpositive(gap)
+            store(probability, k * PITCH + i, odds)
+            rest, own = rest + if_equal(best, k, 0.0, odds), if_equal(y, k, gap, own)
+        loss = fma(log1p_nonnegative(rest) - own, w, loss)
+        share = 1.0 / (rest + 1.0)
+        for k in range(classes):
+            p = load(probability, k * PITCH + i) * share
+            others = if_equal(best, k, rest * share, 1.0 - p)  # 1 - p, without losing a small one.
+            store(probability, k * PITCH + i, p)
+            store(residual, k * PITCH + i, if_equal(y, k, 0.0 - others, p) * w)
+            store(curvature, k * PITCH + i, p * others * w)
+    return float(total(loss))
+
+
+@routine
+def tile_loss(tile: Tile, count: int, coef: Array, weight: Pointer, zero_or_one: bool, work: Array) -> float:
+    """The weighted loss of one model, coef[outputs, slots], on a tile. Fills `work`."""
+    for k in range(len(coef)):
+        find_margins(tile, count, row(coef, k), row(work[MARGIN], k))
+    label = row(tile.numbers, LABEL)
+    if len(coef) == 1:
+        return _bernoulli(label, weight, zero_or_one, count, work)
+    return _softmax(label, weight, len(coef), count, work)

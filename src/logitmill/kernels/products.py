@@ -1,0 +1,115 @@
+"""A tile times coefficients, and its transpose times residuals."""
+
+from typing import Any
+
+import numpy as np
+
+from logitmill.kernels.columns import FLOAT32, FLOAT64
+from logitmill.kernels.compiling import inlined, routine
+from logitmill.kernels.simd import (
+    LANES,
+    Pointer,
+    add_pair,
+    fma,
+    load,
+    pointer,
+    prefetch,
+    row,
+    splat,
+    store,
+    total,
+)
+from logitmill.kernels.tiles import GROUP, OFFSET, PITCH, TILE, Tile
+
+# Each of the two products fetches half of the next tile, so memory is busy during the arithmetic.
+
+
+@inlined
+def _group(entry: Pointer, dtype: Any) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+    return pointer(entry[0], dtype), pointer(entry[3], dtype), pointer(entry[6], dtype), pointer(entry[9], dtype)
+
+
+@inlined
+def _add_columns(tile: Tile, kind: int, dtype: Any, count: int, coef: Pointer, margin: Pointer) -> None:
+    for place in range(0, tile.counts[kind], GROUP):
+        entry = row(tile.dense[kind], place)
+        a, b, c, d = _group(entry, dtype)
+        wa, wb, wc, wd = coef[entry[1]], coef[entry[4]], coef[entry[7]], coef[entry[10]]
+        for i in range(0, count, LANES):
+            prefetch(a, i + TILE)
+            prefetch(b, i + TILE)
+            partial = fma(load(b, i), wb, fma(load(a, i), wa, load(margin, i)))
+            store(margin, i, fma(load(d, i), wd, fma(load(c, i), wc, partial)))
+
+
+@inlined
+def _dot_columns(tile: Tile, kind: int, dtype: Any, count: int, residual: Pointer, sums: Pointer) -> None:
+    for place in range(0, tile.counts[kind], GROUP):
+        entry = row(tile.dense[kind], place)
+        a, b, c, d = _group(entry, dtype)
+        sa = sb = sc = sd = splat(0.0)
+        for i in range(0, count, LANES):
+            prefetch(c, i + TILE)
+            prefetch(d, i + TILE)
+            r = load(residual, i)
+            sa, sb = fma(load(a, i), r, sa), fma(load(b, i), r, sb)
+            sc, sd = fma(load(c, i), r, sc), fma(load(d, i), r, sd)
+        sums[2 * entry[1]] += total(sa)
+        sums[2 * entry[4]] += total(sb)
+        sums[2 * entry[7]] += total(sc)
+        sums[2 * entry[10]] += total(sd)
+
+
+@routine
+def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer) -> None:
+    """margin = offset + X @ coef."""
+    base = coef[0]
+    for j in range(len(tile.uncentred)):
+        base -= tile.uncentred[j] * coef[1 + j]
+    offset = row(tile.numbers, OFFSET)
+    for i in range(0, count, LANES):
+        store(margin, i, load(offset, i) + base)
+    _add_columns(tile, FLOAT32, np.float32, count, coef, margin)
+    _add_columns(tile, FLOAT64, np.float64, count, coef, margin)
+    coded, slots = len(tile.slots), row(tile.slots, 0)
+    if coded:
+        for i in range(count):
+            even, odd = margin[i], coef[slots[(coded - 1) * PITCH + i]] if coded & 1 else 0.0
+            for c in range(0, coded - 1, 2):
+                even += coef[slots[c * PITCH + i]]
+                odd += coef[slots[(c + 1) * PITCH + i]]
+            margin[i] = even + odd
+    for i in range(min(count, len(tile.spans))):
+        sparse, values = pointer(tile.spans[i, 0], np.int32), pointer(tile.spans[i, 1], np.float64)
+        product = 0.0
+        for e in range(tile.spans[i, 2]):
+            product += coef[sparse[e]] * values[e]
+        margin[i] += product
+
+
+@routine
+def add_gradient(tile: Tile, count: int, residual: Pointer, curvature: Pointer, sums: Pointer) -> None:
+    """Add X' residual to sums[:, 0], and but for dense terms, (X * X)' curvature to sums[:, 1].
+
+    The two share a cache line, which makes the Hessian's diagonal all but free.
+    """
+    residuals = curvatures = splat(0.0)
+    for i in range(0, count, LANES):
+        residuals, curvatures = residuals + load(residual, i), curvatures + load(curvature, i)
+    net = total(residuals)
+    add_pair(sums, 0, net, total(curvatures))
+    _dot_columns(tile, FLOAT32, np.float32, count, residual, sums)
+    _dot_columns(tile, FLOAT64, np.float64, count, residual, sums)
+    for j in range(len(tile.uncentred)):
+        sums[2 + 2 * j] -= tile.uncentred[j] * net
+    coded, slots = len(tile.slots), row(tile.slots, 0)
+    if coded:
+        for i in range(count):  # Row by row, so that a common level's additions do not queue up.
+            r, h = residual[i], curvature[i]
+            for c in range(coded):
+                add_pair(sums, 2 * slots[c * PITCH + i], r, h)
+    for i in range(min(count, len(tile.spans))):
+        sparse, values = pointer(tile.spans[i, 0], np.int32), pointer(tile.spans[i, 1], np.float64)
+        r, h = residual[i], curvature[i]
+        for e in range(tile.spans[i, 2]):
+            add_pair(sums, 2 * sparse[e], r * values[e], h * values[e] * values[e])

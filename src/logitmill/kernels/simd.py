@@ -1,0 +1,259 @@
+"""Vectors and pointers for Numba.
+
+Loops written with these are vectorised whatever they contain, prefetches included, and add in
+one order on every run. LLVM splits a vector into as many registers as the processor needs.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, overload, register_model
+
+from logitmill.kernels.compiling import primitive
+
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
+
+LANES = 8
+REGISTER_BYTES = 32  # AVX2's. Blocks that are sized to the register file use this width.
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_BITS = ir.VectorType(_I64, LANES)
+_MANTISSA_BITS = ir.Constant(_BITS, [52] * LANES)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"{dtype}x{lanes}")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+_DOUBLES = _VectorType(types.float64, LANES)
+
+
+def _register_of(pointer_type: Any) -> _VectorType:
+    return _VectorType(pointer_type.dtype, REGISTER_BYTES * 8 // pointer_type.dtype.bitwidth)
+
+
+def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, wanted: _VectorType) -> Any:
+    if given == wanted:
+        return value
+    scalar = context.cast(builder, value, given, wanted.dtype)
+    empty = ir.Constant(context.get_value_type(wanted), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, scalar, _I32(0)), [0] * wanted.lanes)
+
+
+def _vector_at(builder: Any, base: Any, index: Any, element: Any, lanes: int) -> Any:
+    return builder.bitcast(builder.gep(base, [index]), ir.VectorType(element, lanes).as_pointer())
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    vector = vectors[0].type
+    suffix = f"v{vector.count}f{64 if vector.element == ir.DoubleType() else 32}"
+    signature = ir.FunctionType(vector, [vector] * len(vectors))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"{name}.{suffix}"), vectors)
+
+
+def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
+    """Type and lower an operation on vectors, or on scalars that stand for one in every lane."""
+    result = next((operand for operand in operands if isinstance(operand, _VectorType)), _DOUBLES)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_broadcast(context, builder, value, given, result) for value, given in pairs))
+
+    return result(*operands), lower
+
+
+def _define_operator(operation: Any, instruction: str) -> None:
+    @primitive
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return _lanewise(lambda builder, x, y: getattr(builder, instruction)(x, y), a, b)
+
+    def choose(a: Any, b: Any) -> Any:
+        return implementation if isinstance(a, _VectorType) or isinstance(b, _VectorType) else None
+
+    def implementation(a: Any, b: Any) -> Any:
+        return apply(a, b)
+
+    overload(operation, jit_options={"forceinline": True, "_nrt": False})(choose)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+@primitive
+def splat(_: Any, value: Any) -> Any:
+    return _lanewise(lambda builder, x: x, value)
+
+
+@primitive
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c."""
+    return _lanewise(lambda builder, *xs: _call(builder, "llvm.fmuladd", *xs), a, b, c)
+
+
+@primitive
+def sqrt(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, x: _call(builder, "llvm.sqrt", x), a)
+
+
+@primitive
+def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a < b. NaN is less than nothing."""
+    return _lanewise(lambda to, x, y, p, q: to.select(to.fcmp_ordered("<", x, y), p, q), a, b, then, otherwise)
+
+
+@primitive
+def if_equal(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return _lanewise(lambda to, x, y, p, q: to.select(to.fcmp_ordered("==", x, y), p, q), a, b, then, otherwise)
+
+
+@primitive
+def low_bits_to_exponent(_: Any, a: Any) -> Any:
+    """The power of two whose biased exponent is in the lowest bits of `a`."""
+    return _lanewise(lambda to, x: to.bitcast(to.shl(to.bitcast(x, _BITS), _MANTISSA_BITS), x.type), a)
+
+
+@primitive
+def biased_exponent(_: Any, a: Any) -> Any:
+    """1023 + floor(log2(a)), for positive a."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        exponent = builder.lshr(builder.bitcast(x, _BITS), _MANTISSA_BITS)
+        return builder.sitofp(builder.trunc(exponent, ir.VectorType(_I32, LANES)), x.type)
+
+    return _lanewise(emit, a)
+
+
+@primitive
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, as a float64."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (rest,) = values
+        while (half := rest.type.count // 2) >= 1:
+            low, high = list(range(half)), list(range(half, 2 * half))
+            rest = builder.fadd(_shuffle(builder, rest, low), _shuffle(builder, rest, high))
+        return context.cast(builder, builder.extract_element(rest, _I32(0)), vector.dtype, types.float64)
+
+    return types.float64(vector), lower
+
+
+@primitive
+def pointer(_: Any, address: Any, dtype: Any) -> Any:
+    result = types.CPointer(dtype.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(result))
+
+    return result(types.int64, dtype), lower
+
+
+@primitive
+def row(_: Any, array: Any, index: Any) -> Any:
+    """A pointer to the first value of `array[index]`."""
+    result = types.CPointer(array.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        fields = context.make_array(array)(context, builder, values[0])
+        skipped = builder.mul(values[1], builder.extract_value(fields.strides, 0))
+        return cgutils.pointer_add(builder, fields.data, skipped, context.get_value_type(result))
+
+    return result(array, types.int64), lower
+
+
+@primitive
+def address_of(_: Any, base: Any) -> Any:
+    return types.int64(base), lambda context, builder, signature, values: builder.ptrtoint(values[0], _I64)
+
+
+@primitive
+def load(_: Any, base: Any, index: Any) -> Any:
+    """base[index : index + LANES] as float64, from floats or signed integers."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _vector_at(builder, *values, context.get_value_type(base.dtype), LANES)
+        stored = builder.load(place, align=1)
+        if base.dtype == types.float64:
+            return stored
+        widen = builder.fpext if base.dtype == types.float32 else builder.sitofp
+        return widen(stored, context.get_value_type(_DOUBLES))
+
+    return _DOUBLES(base, types.int64), lower
+
+
+@primitive
+def store(_: Any, base: Any, index: Any, vector: Any) -> Any:
+    """base[index : index + LANES] = vector, rounded if the place holds float32."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        element = context.get_value_type(base.dtype)
+        stored = values[2]
+        if base.dtype == types.float32:
+            stored = builder.fptrunc(stored, ir.VectorType(element, LANES))
+        builder.store(stored, _vector_at(builder, values[0], values[1], element, LANES), align=1)
+
+    return types.void(base, types.int64, vector), lower
+
+
+@primitive
+def load_register(_: Any, base: Any, index: Any) -> Any:
+    """One register of values, in their own precision."""
+    result = _register_of(base)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _vector_at(builder, *values, context.get_value_type(base.dtype), result.lanes)
+        return builder.load(place, align=1)
+
+    return result(base, types.int64), lower
+
+
+@primitive
+def zero_register(_: Any, base: Any) -> Any:
+    result = _register_of(base)
+    return result(base), lambda context, builder, signature, values: context.get_constant_null(result)
+
+
+@primitive
+def add_pair(_: Any, base: Any, index: Any, first: Any, second: Any) -> Any:
+    """Add to base[index] and base[index + 1] with one instruction."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        place = _vector_at(builder, values[0], values[1], ir.DoubleType(), 2)
+        pair = ir.Constant(ir.VectorType(ir.DoubleType(), 2), ir.Undefined)
+        pair = builder.insert_element(builder.insert_element(pair, values[2], _I32(0)), values[3], _I32(1))
+        builder.store(builder.fadd(builder.load(place, align=8), pair), place, align=8)
+
+    return types.void(base, types.int64, types.float64, types.float64), lower
+
+
+@primitive
+def prefetch(_: Any, base: Any, index: Any) -> Any:
+    """Start to bring base[index] into cache. An address past the end is harmless."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        place = builder.bitcast(builder.gep(values[0], [values[1]]), cgutils.voidptr_t)
+        hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+        builder.call(function, [place, _I32(0), _I32(2), _I32(1)])
+
+    return types.void(base, types.int64), lower
