@@ -1,0 +1,84 @@
+"""Runs a job's contestants in turn, and judges their models."""
+
+import statistics
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from subprocess import CalledProcessError
+
+import pyarrow.parquet as pq
+
+from bench.jobs import OURS, Job
+from bench.objective import objective
+from bench.worker import Run, run_apart
+from data_gen import WORKLOADS, generate
+
+SLOW_SECONDS = 20  # A peer slower than this runs once: noise matters little at such a ratio.
+MIN_ROWS = 1_000
+WARM_UP_SCALE = 0.02
+
+
+@dataclass
+class Result:
+    runs: list[Run] = field(default_factory=list)
+    objective: float | None = None
+    failed: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(run.seconds for run in self.runs)
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(run.peak_bytes or 0 for run in self.runs)
+
+    @property
+    def passes(self) -> int | None:
+        return self.runs[-1].fitted and self.runs[-1].fitted.passes
+
+    @property
+    def timed_out(self) -> bool:
+        return any(run.timed_out for run in self.runs)
+
+
+def data_file(folder: Path, job: Job, scale: float) -> Path:
+    """The job's data at a share of its size, written if it is missing."""
+    workload = WORKLOADS[job.workload]
+    rows = max(MIN_ROWS, round((job.rows or workload.rows) * scale))
+    path = folder / (f"{job.workload}.parquet" if rows == workload.rows else f"{job.workload}-{rows}.parquet")
+    if not path.exists() or pq.read_metadata(path).num_rows != rows:
+        print(f"Writing {path}", file=sys.stderr)
+        generate(job.workload, path, rows=rows)
+    return path
+
+
+def race(
+    job: Job, names: Sequence[str], folder: Path, scale: float, repeats: int, cap: float
+) -> dict[str, Result]:
+    path, warm_up_path = data_file(folder, job, scale), data_file(folder, job, scale * WARM_UP_SCALE)
+    _warm_page_cache(path)
+    results = {name: Result() for name in names}
+    for _ in range(repeats):
+        for name, result in results.items():
+            is_slow = name != OURS and result.runs and (result.timed_out or result.seconds > SLOW_SECONDS)
+            if result.failed or is_slow:
+                continue
+            limit = cap
+            if job.cap_factor and name != OURS and OURS in results and not results[OURS].failed:
+                limit = job.cap_factor * results[OURS].seconds
+            try:
+                result.runs.append(run_apart(job.contestants[name], path, warm_up_path, limit))
+                print(f"{job.name}: {name}: {result.runs[-1].seconds:.4g} s", file=sys.stderr)
+            except CalledProcessError:
+                result.failed = True
+    for result in results.values():
+        if not result.failed and (fitted := result.runs[-1].fitted):
+            result.objective = objective(path, fitted, job.alpha, job.l1_ratio)
+    return results
+
+
+def _warm_page_cache(path: Path) -> None:
+    with path.open("rb") as file:
+        while file.read(2**24):
+            pass
