@@ -1,0 +1,205 @@
+"""CSV and TSV files as Arrow batches, parsed by DuckDB."""
+
+import codecs
+import io
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from logitmill.errors import Error
+from logitmill.sources.csv_cells import Spelling, option
+from logitmill.sources.csv_layout import MAX_LINE, File, find_layout
+from logitmill.sources.csv_spool import Spool, pick_columns
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection
+
+MIN_MEMORY = 112 * 2**20
+"""What reading a file of a few dozen columns on one thread adds to the process, DuckDB's code included."""
+
+_THREAD_MEMORY = 16 * 2**20
+_COLUMN_MEMORY = 2**17  # for each thread: DuckDB keeps 2,048 values for every step of an expression
+_EXTENSIONS = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".test", ".train")
+_CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "lzma"}
+_NEEDS_PLAIN_LINES = re.compile("quoted new lines|invalid state|new line|when sniffing", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class CSV:
+    """CSV or TSV data, with the options that settle an ambiguous file. Those left as None are found out.
+
+    path: a file, folder, glob or list of them.
+    delimiter: what separates fields. A backslash and a t mean a tab.
+    decimal: "." (the default) or ",".
+    null: a text, or several, that means a missing value in any column, such as "?".
+    header: whether the table's first row holds the column names.
+    skip: the number of lines above the table.
+    names: a name for each column. They replace a header's names, or column0, column1...
+    encoding: the name of a Python codec. The default is UTF-8.
+    thousands: what separates groups of three digits.
+    date_format: a strptime format, such as "%d/%m/%Y", for dates that do not start with the year.
+    """
+
+    path: Any
+    delimiter: str | None = None
+    decimal: str | None = None
+    null: str | Sequence[str] | None = None
+    header: bool | None = None
+    skip: int | None = None
+    names: Sequence[str] | None = None
+    encoding: str | None = None
+    thousands: str | None = None
+    date_format: str | None = None
+
+    def __post_init__(self) -> None:
+        def require(name: str, holds: Callable[[Any], object], expected: str) -> None:
+            if (value := getattr(self, name)) is not None and not holds(value):
+                raise Error(f"The CSV option {name} must be {expected}, not {value!r}.")
+
+        if self.delimiter == "\\t":
+            object.__setattr__(self, "delimiter", "\t")
+        require("delimiter", lambda v: _is_text(v) and 0 < len(v.encode()) <= 4, "one to four bytes of text")
+        require("decimal", lambda v: v in (".", ","), "'.' or ','")
+        require("thousands", lambda v: v in tuple(".,' \u00a0\u202f"), "a point, comma, apostrophe or space")
+        require("thousands", lambda v: v != (self.decimal or "."), "different from the option decimal")
+        require("null", lambda v: _is_text(v) or _are_texts(v), "a string or a list of strings")
+        require("header", lambda v: isinstance(v, bool), "True or False")
+        require("skip", lambda v: type(v) is int and v >= 0, "a number of lines")
+        require("names", lambda v: _are_texts(v) and len(set(v)) == len(v) > 0, "a list of distinct strings")
+        require("encoding", _is_encoding, "the name of an encoding, such as 'cp1252'")
+        require("date_format", lambda v: _is_text(v) and "%" in v, "a format such as '%d/%m/%Y'")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value
+
+
+def _are_texts(values: object) -> bool:
+    return isinstance(values, list | tuple) and all(map(_is_text, values))
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        io.TextIOWrapper(io.BytesIO(), codecs.lookup(name).name)
+    except (LookupError, TypeError):
+        return False
+    return True
+
+
+def is_csv(path: str) -> bool:
+    """Whether the name is that of a delimited text file, plain or compressed."""
+    stem, extension = os.path.splitext(path.lower())
+    return (stem if extension in _CODECS else stem + extension).endswith(_EXTENSIONS)
+
+
+def read_csv(
+    path: str,
+    options: CSV,
+    *,
+    columns: Callable[[list[str]], list[str]],
+    text: Collection[str],
+    numbers: Collection[str],
+    memory: int,
+    threads: int,
+) -> "Iterator[pa.RecordBatch]":
+    """The rows of one local file, in order, as at least one batch.
+
+    `columns` picks from the file's names. Columns in `text` come as strings, and those in `numbers` as
+    numbers, booleans or dates. Any other column with no values has the null type. The last row can change
+    a column's type, so batches wait in a temporary folder until the whole file has been parsed.
+    """
+    import duckdb
+
+    nulls = [options.null] if isinstance(options.null, str) else options.null or []
+    spelling = Spelling(
+        tuple(null.strip() for null in nulls), options.decimal or ".", options.thousands, options.date_format
+    )
+
+    def parse(file: File, parallel: bool) -> Spool:
+        with _connect() as database:
+            layout = find_layout(database, file, spelling, options.delimiter, options.header, options.names)
+            wanted = pick_columns(file, layout, columns(list(layout.names.values())), text, numbers)
+            database.execute(f"SET threads = {min(threads, _threads_within(memory, layout.width))}")
+            source = file.cells(layout.delimiter, layout.width + 1, parallel=parallel)
+            while True:
+                spool = Spool(Path(folder), file, layout, spelling, wanted)
+                if spool.fill(database, source):
+                    return spool
+
+    with tempfile.TemporaryDirectory(prefix="logitmill-csv-") as folder:
+        try:
+            try:
+                spool = parse(_as_utf8(path, options, folder, rewrite=False), parallel=True)
+            except (duckdb.Error, OSError) as error:
+                # DuckDB's parallel reader cannot pad rows that span lines, nor follow mixed line ends.
+                if not _NEEDS_PLAIN_LINES.search(str(error)):
+                    raise
+                spool = parse(_as_utf8(path, options, folder, rewrite=True), parallel=False)
+        except (duckdb.Error, OSError, EOFError, UnicodeError) as error:
+            raise _unparsable(path, error) from None
+        Path(folder, "text").unlink(missing_ok=True)
+        yield from spool.drain()
+
+
+def _threads_within(memory: int, width: int) -> int:
+    spare = memory - MIN_MEMORY - _COLUMN_MEMORY * width
+    return 1 + max(0, spare // (_THREAD_MEMORY + _COLUMN_MEMORY * width))
+
+
+def _connect() -> "DuckDBPyConnection":
+    import duckdb
+
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    database = duckdb.connect(config={**offline, "threads": 1, "temp_directory": ""})
+    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    # This optimizer turns a list of spellings into a join, and a join shuffles the rows.
+    database.execute("SET disabled_optimizers = 'in_clause'")
+    return database
+
+
+def _as_utf8(path: str, options: CSV, folder: str, rewrite: bool) -> File:
+    """The file itself, or a plain copy. DuckDB knows few codecs, and reads a cut-off gzip without a word."""
+    import pyarrow as pa
+
+    codec = _CODECS.get(os.path.splitext(path)[1].lower())
+    rewrite |= os.sep == "/" and "\\" in os.path.abspath(path)  # DuckDB takes it for a folder separator
+    if not (codec or options.encoding or rewrite):
+        open(path, "rb").close()  # for the system's own message, where it cannot be read
+        return File(os.path.abspath(path), path, options.skip)
+    import lzma
+
+    copy = os.path.join(folder, "text")
+    try:
+        with (
+            lzma.open(path) if codec == "lzma" else pa.input_stream(path, compression=codec) as raw,
+            io.TextIOWrapper(raw, options.encoding or "utf-8") as lines,
+            open(copy, "w", encoding="utf-8", newline="\n") as target,
+        ):
+            shutil.copyfileobj(lines, target)
+    except lzma.LZMAError as error:
+        raise OSError(str(error)) from error
+    return File(copy, path, options.skip)
+
+
+def _unparsable(path: str, error: Exception) -> Error:
+    message = str(error)
+    if isinstance(error, UnicodeError) or re.search("Invalid unicode|UTF-16", message):
+        return Error(
+            f"{path} is not text in the expected encoding (UTF-8 by default). Name its encoding, "
+            f"as in {option('encoding', 'cp1252')}; 'utf-16' is common too."
+        )
+    # DuckDB goes on to suggest its own options, which users cannot pass.
+    cause = re.split(r"Possible (?:fix|Solution)|The search space|\n\n  file =", message)[0]
+    cause = repr(" ".join(cause.split())[:400])
+    if "CSV" not in message:
+        return Error(f"Cannot read {path}: {cause}")
+    return Error(
+        f"Cannot read {path}: {cause} Rows must have the same fields, close their quotes and be shorter "
+        f"than {MAX_LINE:,} bytes. Check {option('delimiter', ...)} and {option('skip', ...)}."
+    )

@@ -1,0 +1,306 @@
+import bz2
+import csv
+import gzip
+import lzma
+import random
+import re
+import subprocess
+import sys
+from datetime import date, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from logitmill.errors import Error
+from logitmill.sources.csv import CSV, is_csv, read_csv
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+CLEAN = "age,income,city,y\n34,1.5,Zürich,yes\n51,,NA,no\n29,-3.25,New York,no\n"
+BODY = CLEAN.partition("\n")[2]
+VALUES = {
+    "age": [34, 51, 29],
+    "income": [1.5, None, -3.25],
+    "city": ["Zürich", "NA", "New York"],
+    "y": ["yes", "no", "no"],
+}
+BEYOND_THE_SAMPLE = 100_000
+
+
+def read_file(path, columns=list, text=(), numbers=(), **options):
+    batches = read_csv(
+        str(path), CSV(path, **options), columns=columns, text=text, numbers=numbers, memory=2**29, threads=2
+    )
+    return pa.Table.from_batches(list(batches))  # refuses batches whose schemas differ, or none
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="data.csv", **options):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_file(path, **options)
+
+    return read
+
+
+UNTIDY = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "title": "Customers\n\n" + CLEAN,
+    "title with a comma": "Customers, May\n" + CLEAN,
+    "padded title": "Customers,,,\n,,,\n" + CLEAN,
+    "title over semicolons": "Customers\n" + CLEAN.replace(",", ";"),
+    "blank rows": "\n" + CLEAN.replace("yes\n", "yes\n\n  \n,,,\n") + ",,,\n\n",
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "row index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+}
+
+
+@pytest.mark.parametrize("form", UNTIDY)
+def test_untidy_files_give_the_clean_table(read, form):
+    table = read(UNTIDY[form])
+    assert table.to_pydict() == VALUES
+    assert table.schema.types == [pa.int64(), pa.float64(), pa.string(), pa.string()]
+
+
+@pytest.mark.parametrize("title", ["", "|1x3 Cross validator\n"])
+def test_a_file_with_no_header_keeps_its_first_row(read, title):
+    assert read(title + BODY).to_pydict() == {f"column{i}": v for i, v in enumerate(VALUES.values())}
+    assert read(title + BODY, names=list(VALUES)).to_pydict() == VALUES
+
+
+def test_a_first_row_with_missing_values_is_neither_title_nor_header(read):
+    assert read("NA,1,a\n2,2,b\n3,3,c\n")["column0"].to_pylist() == [None, 2, 3]
+    assert read("7,,\n2,2,b\n3,3,c\n")["column0"].to_pylist() == [7, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("extension", "compress"),
+    [
+        (".GZ", gzip.compress),
+        (".bz2", bz2.compress),
+        (".xz", lzma.compress),
+        (".zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+    ],
+)
+def test_compressed_files_are_read_and_cut_off_ones_refused(read, extension, compress):
+    name = "data.csv" + extension
+    assert is_csv(name)
+    assert read(compress(CLEAN.encode()), name).to_pydict() == VALUES
+    with pytest.raises(Error, match=r"data\.csv"):
+        read(compress(CLEAN.encode())[:-12], name)
+
+
+def test_other_formats_are_not_csv():
+    assert not any(map(is_csv, ["a.parquet", "a.gz", "csv", "a.csv/part.parquet", "a.parquet.gz"]))
+
+
+@pytest.mark.parametrize("name", ["a*.csv", "a[1].csv", "a?.csv", "it's.csv", "k=v/a.csv", "a\\*.csv"])
+def test_a_path_names_one_file(read, name):
+    read("age\n1\n", "a1.csv")
+    assert read(CLEAN, name).to_pydict() == VALUES
+
+
+@pytest.mark.parametrize("labels", [["yes", "no"], ["Yes", "No"], ["t", "f"], [0, 1], [True, False]])
+def test_labels_come_as_written(read, labels):
+    found = read(f"x,y\n1,{labels[0]}\n2,{labels[1]}\n")["y"].to_pylist()
+    assert list(map(repr, found)) == list(map(repr, labels))
+
+
+def test_the_last_row_can_change_a_type(read):
+    table = read("a,b,c,d,e,y\n" + "1,,,true,,0\n" * BEYOND_THE_SAMPLE + "1.5,2.5,x,maybe,,1\n")
+    assert table.slice(len(table) - 2).to_pydict() == {
+        "a": [1, 1.5],
+        "b": [None, 2.5],
+        "c": [None, "x"],
+        "d": ["true", "maybe"],
+        "e": [None, None],
+        "y": [0, 1],
+    }
+    assert table.schema.field("y").type == pa.int64()
+
+
+def test_long_integers_keep_their_digits(read):
+    assert read(f"id,y\n{2**62 + 1},a\nNA,b\n")["id"].to_pylist() == [2**62 + 1, None]
+
+
+@pytest.mark.parametrize("before", [3, BEYOND_THE_SAMPLE])
+@pytest.mark.parametrize(("cell", "flag"), [("?", "--null"), ("1,5", "--decimal"), ("1_0", "--categorical")])
+def test_text_among_numbers_is_an_error(read, before, cell, flag):
+    with pytest.raises(Error) as error:
+        read("x;y\n" + "2;a\n" * before + f"{cell};b\n")
+    for part in ("data.csv", "'x'", repr(cell), f"row {before + 1:,}", flag):
+        assert part in str(error.value)
+
+
+def test_numbers_after_a_long_run_of_text_do_not_become_a_category(read):
+    with pytest.raises(Error, match="'unknown'"):
+        read("x,y\n" + "unknown,a\n" * 10_000 + "1,b\n" * 20_000)
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "options", "expected"),
+    [
+        ("x;y\n1,5;2,5\n3,5;4,5\n", "--decimal ','", {"decimal": ","}, [1.5, 3.5]),
+        ("x;y\n1,234.5;a\n7;b\n", "--thousands ','", {"thousands": ","}, [1234.5, 7]),
+        ("x;y\n1.234,5;a\n7;b\n", "--thousands '.'", {"thousands": ".", "decimal": ","}, [1234.5, 7]),
+        ("x;y\n1\u00a0234;a\n7;b\n", "--thousands ' '", {"thousands": " "}, [1234, 7]),
+        ("x,y\n?,a\n?,b\n3,a\n", "--null '?'", {"null": "?"}, [None, None, 3]),
+        ("x,y\n01/02/2024,a\n", "--date-format", {"date_format": "%d/%m/%Y"}, [date(2024, 2, 1)]),
+        ("x,y\n€,1\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, ["€"]),
+        ("x,y\né,1\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, ["é"]),
+        ("x,2020\n1,2\n3,4\n", "--header", {"header": True}, [1, 3]),
+        ("a,b\nx,y\n1,2\n3,4\n", "--skip", {"skip": 1}, [1, 3]),
+        ("x,x\n1,2\n", "--names", {"names": ["x", "z"]}, [1]),
+    ],
+)
+def test_the_option_that_an_error_names_settles_the_file(read, content, flag, options, expected):
+    with pytest.raises(Error) as error:
+        read(content)
+    assert flag in str(error.value)
+    assert read(content, **options)["x"].to_pylist() == expected
+
+
+@pytest.mark.parametrize(("cell", "options"), [("1,5", {"thousands": ","}), ("1.5", {"decimal": ","})])
+def test_an_option_does_not_excuse_the_other_spelling(read, cell, options):
+    with pytest.raises(Error, match=cell):
+        read(f"x;y\n1;a\n{cell};b\n", **options)
+
+
+def test_null_applies_to_numbers_and_text(read):
+    table = read("x,g\n-999,?\n1,a\n2,b\n", null=["-999", "?"])
+    assert table.to_pydict() == {"x": [None, 1, 2], "g": [None, "a", "b"]}
+
+
+def test_dates_and_times_are_in_utc(read):
+    table = read("day,time\n2024-01-31,2024-01-31\nNA,2024-01-31T10:00:00+02:00\n")
+    assert table["day"].to_pylist() == [date(2024, 1, 31), None]
+    assert table["time"].to_pylist() == [datetime(2024, 1, 31), datetime(2024, 1, 31, 8)]
+
+
+def test_declared_columns_keep_their_kind(read):
+    content = "zip,x,junk,g\n 007,,1,a\n1.50,,?,b\n"
+    table = read(content, columns=lambda _: ["x", "zip"], text=["zip"], numbers=["x"])
+    assert table.to_pydict() == {"x": [None, None], "zip": ["007", "1.50"]}
+    assert table.schema.types == [pa.float64(), pa.string()]
+    with pytest.raises(Error, match=r"'g'.*'a'"):
+        read(content, columns=lambda _: ["g"], numbers=["g"])
+
+
+def test_a_row_is_kept_when_only_the_wanted_cells_are_empty(read):
+    assert read("x,y\n1,a\n,b\n", columns=lambda _: ["x"])["x"].to_pylist() == [1, None]
+    assert len(read("x,y\n1,a\n,b\n", columns=lambda _: [])) == 2
+
+
+def test_apostrophes_and_hashes_are_text(read):
+    assert read("g,x\n'a,1\n#b,2\nc',3\n")["g"].to_pylist() == ["'a", "#b", "c'"]
+
+
+@pytest.mark.parametrize("before", [0, 3, BEYOND_THE_SAMPLE])
+@pytest.mark.parametrize("row", ["4,5", "4", "4,5,a,9", "4,5,a,,9", '4,5,"a'])
+def test_a_damaged_row_is_an_error(read, before, row):
+    with pytest.raises(Error, match=r"data\.csv"):
+        read("x,z,y\n" + "1,2,a\n" * before + row + "\n1,2,b\n1,2,b\n")
+
+
+def test_a_damaged_first_row_is_not_a_title(read):
+    with pytest.raises(Error, match="--skip"):
+        read("1,2\n" + "1,2,3,4\n" * 3)
+
+
+def test_names_do_not_hide_a_first_row_that_may_be_data(read):
+    with pytest.raises(Error, match="--no-header"):
+        read("unknown,a\n1,a\n2,b\n", names=["x", "y"])
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%y", "%m/%d/%Y %H:%M", "%d.%m.%Y", "%d-%b-%Y", "%d %B %Y"])
+def test_the_suggested_date_format_reads_the_date(read, form):
+    content = f"x;y\n{date(2024, 10, 31):{form}};a\n"
+    with pytest.raises(Error, match=re.escape(f"--date-format {form!r}")):
+        read(content)
+    assert read(content, date_format=form)["x"].to_pylist() == [date(2024, 10, 31)]
+
+
+def test_a_file_with_no_rows(read):
+    table = read("x,y\n")
+    assert (table.column_names, len(table)) == (["x", "y"], 0)
+    with pytest.raises(Error, match="is empty"):
+        read("")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"decimal": ";"}, {"thousands": "."}, {"skip": -1}, {"names": "ab"}, {"encoding": "rot13"}, {"null": 9}],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(Error, match=next(iter(options))):
+        CSV("data.csv", **options)
+
+
+@pytest.mark.parametrize("last", ["b", "two\nlines"])
+def test_rows_keep_their_order_across_threads(read, last):
+    rows = 300_000
+    content = "i,g\n" + "".join(f"{i},{'level' * 4}\n" for i in range(rows)) + f'{rows},"{last}"\n'
+    table = read(content)
+    assert table["i"].to_pylist() == list(range(rows + 1))
+    assert table["g"][-1].as_py() == last
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_what_the_standard_library_writes_comes_back(tmp_path, seed):
+    rng = random.Random(seed)
+    makers = [
+        lambda: rng.randint(-(10**12), 10**12),
+        lambda: rng.gauss(0, 1) * 10.0 ** rng.randint(-20, 20),
+        lambda: "a" + "".join(rng.choices("b,;\t'\"#\né ", k=3)) + "z",
+        lambda: date.fromordinal(rng.randint(700_000, 740_000)),
+    ]
+    rng.shuffle(makers)
+    rows = [
+        [None if i and rng.random() < 0.1 else make() for i, make in enumerate(makers)] for _ in range(60)
+    ]
+    with open(tmp_path / "data.csv", "w", newline="", encoding="utf-8") as file:
+        quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+        csv.writer(file, delimiter=rng.choice(",;\t|"), quoting=quoting).writerows([list("pqrs"), *rows])
+    assert [list(row.values()) for row in read_file(tmp_path / "data.csv").to_pylist()] == rows
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the public data sets")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("real/adult.data.gz", {"header": None}),
+        ("real/adult.test.gz", {"header": None, "skiprows": 1}),
+        ("real/bank-full.csv.gz", {"sep": ";"}),
+        ("real/bank-additional-full.csv.gz", {"sep": ";"}),
+        ("real/letter-recognition.data", {"header": None}),
+        *[(f"published/{path.name}", {}) for path in sorted(SHARED.glob("published/*.csv"))],
+    ],
+)
+def test_public_tables_need_no_options(name, options):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.read_csv(SHARED / name, skipinitialspace=True, **options)
+    expected = {key if isinstance(key, str) else f"column{key}": frame[key].tolist() for key in frame}
+    assert read_file(SHARED / name).to_pydict() == expected
+
+
+def test_importing_is_cheap_and_reading_needs_no_pandas(tmp_path):
+    (tmp_path / "data.csv").write_text("x,y,day,none\n1,a,2024-01-31,\n")
+    script = """
+import sys
+from logitmill.sources.csv import CSV, read_csv
+assert "duckdb" not in sys.modules
+[batch] = read_csv("data.csv", CSV("data.csv"), columns=list, text=(), numbers=(), memory=0, threads=1)
+assert len(batch) == 1 and "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
