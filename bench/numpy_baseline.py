@@ -9,6 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
+from threadpoolctl import threadpool_limits
+
+BLOCK_ROWS = 16_000  # A block stays in cache between its two products, which about halves a step's time.
+BATCH_ROWS = 125_000
 
 
 class Descent(NamedTuple):
@@ -23,32 +27,41 @@ def loss_and_gradient(
     """The summed log-loss, and its gradients by the coefficients and by the intercept."""
     margin = X @ coef.astype(X.dtype)
     margin += intercept
-    # np.logaddexp and scipy's expit are not vectorised, and take several times as long.
-    loss = np.maximum(margin, 0).sum() + np.log1p(np.exp(-np.abs(margin))).sum() - y @ margin
-    with np.errstate(over="ignore"):
-        residual = 1 / (1 + np.exp(-margin)) - y
+    # One exp, one log and few temporaries: logaddexp, log1p and expit each take several times as long.
+    denominator = np.abs(margin)
+    loss = (denominator.sum() + margin.sum()) / 2 - y @ margin
+    np.exp(np.negative(denominator, out=denominator), out=denominator)
+    denominator += 1
+    loss += np.log(denominator).sum()
+    residual = 1 / denominator
+    residual -= 0.5
+    np.copysign(residual, margin, out=residual)
+    residual += 0.5
+    residual -= y
     return float(loss), residual @ X, float(residual.sum())
 
 
 def descend(X: np.ndarray, y: np.ndarray, learning_rate: float, steps: int) -> Descent:
     """On arrays in memory, in either memory order; `y` is 0 or 1."""
     y = y.astype(X.dtype, copy=False)
-    return _descend(lambda: [(X, y)], X.shape[1], learning_rate, steps)
+    blocks = [(X[row : row + BLOCK_ROWS], y[row : row + BLOCK_ROWS]) for row in range(0, len(y), BLOCK_ROWS)]
+    return _descend(lambda: blocks, X.shape[1], learning_rate, steps)
 
 
 def descend_streamed(
     path: Path, label: str, learning_rate: float, steps: int, dtype: type = np.float32
 ) -> Descent:
     """On a Parquet file, which every step reads again in pyarrow's batches."""
-    file = pq.ParquetFile(path)
+    file = pq.ParquetFile(path, pre_buffer=False)
     names = [name for name in file.schema_arrow.names if name != label]
 
     def batches() -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        for batch in file.iter_batches():
+        for batch in file.iter_batches(BATCH_ROWS):
             columns = np.stack([batch[name].to_numpy() for name in names], dtype=dtype)
             yield columns.T, batch[label].to_numpy(zero_copy_only=False).astype(dtype)
 
-    return _descend(batches, len(names), learning_rate, steps)
+    with threadpool_limits(1):  # Idle BLAS threads spin, and would slow pyarrow's decoding threads.
+        return _descend(batches, len(names), learning_rate, steps)
 
 
 def _descend(
