@@ -51,7 +51,11 @@ def _add_dense(block: Array, size: int, count: int, out: Array, products: Array)
             right = row(block, k)
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = zero_register(left)
             for i in range(0, count, step):
-                a, b, c = load_register(left, i), load_register(left, PITCH + i), load_register(left, 2 * PITCH + i)
+                a, b, c = (
+                    load_register(left, i),
+                    load_register(left, PITCH + i),
+                    load_register(left, 2 * PITCH + i),
+                )
                 x = load_register(right, i)
                 s0, s3, s6 = fma(a, x, s0), fma(b, x, s3), fma(c, x, s6)
                 x = load_register(right, PITCH + i)

@@ -5,9 +5,9 @@ import numpy as np
 from logitmill.kernels.columns import Array
 from logitmill.kernels.compiling import inlined, routine
 from logitmill.kernels.elementary import exp_nonpositive, log1p_nonnegative
+from logitmill.kernels.products import find_margins
 from logitmill.kernels.simd import LANES, Pointer, fma, if_equal, if_less, load, row, splat, store, total
 from logitmill.kernels.tiles import LABEL, PITCH, Tile
-from logitmill.kernels.products import find_margins
 
 # The planes of a work array. Each has a row for each output; a binary model has one output and
 # two probabilities. Residuals and curvatures, the loss's first two derivatives, are weighted.

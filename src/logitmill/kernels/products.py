@@ -26,7 +26,12 @@ from logitmill.kernels.tiles import GROUP, OFFSET, PITCH, TILE, Tile
 
 @inlined
 def _group(entry: Pointer, dtype: Any) -> tuple[Pointer, Pointer, Pointer, Pointer]:
-    return pointer(entry[0], dtype), pointer(entry[3], dtype), pointer(entry[6], dtype), pointer(entry[9], dtype)
+    return (
+        pointer(entry[0], dtype),
+        pointer(entry[3], dtype),
+        pointer(entry[6], dtype),
+        pointer(entry[9], dtype),
+    )
 
 
 @inlined

@@ -191,7 +191,7 @@ def load(_: Any, base: Any, index: Any) -> Any:
     """base[index : index + LANES] as float64, from floats or signed integers."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = _vector_at(builder, *values, context.get_value_type(base.dtype), LANES)
+        place = _vector_at(builder, values[0], values[1], context.get_value_type(base.dtype), LANES)
         stored = builder.load(place, align=1)
         if base.dtype == types.float64:
             return stored
@@ -221,7 +221,7 @@ def load_register(_: Any, base: Any, index: Any) -> Any:
     result = _register_of(base)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = _vector_at(builder, *values, context.get_value_type(base.dtype), result.lanes)
+        place = _vector_at(builder, values[0], values[1], context.get_value_type(base.dtype), result.lanes)
         return builder.load(place, align=1)
 
     return result(base, types.int64), lower

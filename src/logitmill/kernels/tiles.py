@@ -1,4 +1,4 @@
-"""A tile: the few hundred rows that a kernel works on while they are in cache.
+"""A tile: the thousand rows that a kernel works on while they are in cache.
 
 Coefficients live in *slots*: the intercept in slot 0, then the dense terms, then the indexed ones
 (levels and sparse columns). Dense terms count from their centre: margin = b + sum w * (x - centre).
@@ -18,10 +18,10 @@ from logitmill.kernels.columns import (
     read_numbers,
     read_slots,
 )
-from logitmill.kernels.compiling import inlined, routine
+from logitmill.kernels.compiling import inlined, routine, unspecialised
 from logitmill.kernels.simd import LANES, address_of, pointer, row
 
-TILE = 512
+TILE = 1024
 PITCH = TILE + 2 * LANES  # Not a power of two, so that a tile's columns fall in different cache sets.
 GROUP = 4  # Dense columns are multiplied four at a time.
 
@@ -133,6 +133,6 @@ def next_tile(tile: Tile, table: Array, frame: Array, first: int, start: int, st
         aim(tile, table, frame, start, in_place and count == TILE)
     else:
         advance(tile)
-    fill(tile, table, frame, start, count, np.int64(0))
+    fill(tile, table, frame, start, count, unspecialised(0))
     pad(tile, count)
     return count

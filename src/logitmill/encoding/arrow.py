@@ -1,0 +1,97 @@
+"""Arrow arrays as NumPy arrays, and back. pyarrow's own conversions import pandas."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from logitmill.kernels.columns import Array
+
+_TICKS_PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+_NUMBERS = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "bhiqBHIQefd")}
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    tests = (
+        pa.types.is_binary,
+        pa.types.is_large_binary,
+        pa.types.is_binary_view,
+        pa.types.is_fixed_size_binary,
+    )
+    return any(test(kind) for test in tests)
+
+
+def is_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return kind.id in _NUMBERS or pa.types.is_boolean(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_spark_vector(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and [field.name for field in kind] == [
+        "type",
+        "size",
+        "indices",
+        "values",
+    ]
+
+
+def single(column: Any) -> Any:
+    """One array, whether or not the column came in chunks."""
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
+
+
+def _bits(buffer: pa.Buffer, offset: int, count: int) -> Array:
+    packed = np.frombuffer(buffer, np.uint8)[offset // 8 : (offset + count + 7) // 8]
+    return np.unpackbits(packed, bitorder="little")[offset % 8 :][:count].view(np.bool_)
+
+
+def valid(array: pa.Array) -> Array:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count == 0)
+    return _bits(array.buffers()[0], array.offset, len(array))
+
+
+def view(array: pa.Array) -> Array:
+    """The values of a numeric or boolean array. Null slots hold anything."""
+    dtype, buffer = _NUMBERS.get(array.type.id), array.buffers()[1]
+    if dtype is None:
+        return _bits(buffer or b"", array.offset, len(array))
+    return np.frombuffer(buffer or b"", dtype, len(array), array.offset * dtype.itemsize)
+
+
+def floats(array: pa.Array) -> Array:
+    """Any numeric array as NumPy values, with NaN for null. Dates and timestamps count days since 1970."""
+    kind = array.type
+    if kind.id in _NUMBERS or pa.types.is_boolean(kind):
+        values = view(array)
+    elif pa.types.is_dictionary(kind):
+        return floats(array.dictionary_decode())
+    elif kind == pa.date32():
+        values = view(array.view(pa.int32()))
+    elif is_time(kind):
+        values = view(array.view(pa.int64())) / _TICKS_PER_DAY[getattr(kind, "unit", "ms")]
+    else:
+        values = view(array.cast(pa.float64()))
+    if array.null_count:
+        return np.where(valid(array), values, np.result_type(values.dtype, np.float32).type("nan"))
+    return values
+
+
+def from_numpy(values: Array) -> pa.Array:
+    if values.dtype.kind not in "biuf":
+        return pa.array(values, from_pandas=True)
+    packed = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(packed)])

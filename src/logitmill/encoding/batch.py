@@ -1,0 +1,136 @@
+"""Encoded rows, as kernels read them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logitmill.encoding.blocks import Slopes
+from logitmill.encoding.classes import Classes
+from logitmill.encoding.layout import Encoding
+from logitmill.encoding.levels import Coded
+from logitmill.encoding.recipe import Roles
+from logitmill.encoding.rows import Rows, Sparse
+from logitmill.kernels import tiles
+from logitmill.kernels.columns import (
+    DETAIL,
+    FILLED,
+    INDICATOR,
+    INT8,
+    INT16,
+    INT32,
+    Array,
+    describe,
+    describe_all,
+)
+from logitmill.kernels.moments import GAPS
+
+_CONSTANTS = np.array([0.0, 1.0])
+_ZERO, _ONE = (describe(np.broadcast_to(_CONSTANTS[k : k + 1], 2)) for k in (0, 1))
+_CODE_KINDS = {1: INT8, 2: INT16, 4: INT32}
+
+
+@dataclass(frozen=True)
+class Batch:
+    count: int
+    numbers: list[Array]
+    sources: Array  # For each dense slot, the column of `numbers` that it reads,
+    details: Array  # and what it does with NaN.
+    codes: list[Array]
+    bases: list[int]  # The first slot of each column of codes.
+    sparse: Sparse | None  # Its columns are slots.
+    label: Array | None
+    weight: Array | None
+    offset: Array | None
+    fold: Array | None = None
+    trials: Array | None = None
+    group: Coded | None = None
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "table"}  # Addresses do not travel.
+
+    @property
+    def nbytes(self) -> int:
+        parts = [*self.numbers, *self.codes, self.sparse, self.label, self.weight, self.offset, self.fold]
+        return sum(getattr(part, "nbytes", 0) for part in (*parts, self.trials, self.group))
+
+    @cached_property
+    def table(self) -> Array:
+        """The lines that tell a kernel where everything is. They hold while this batch lives."""
+        first_code = tiles.FIRST_TERM + len(self.sources)
+        table = np.zeros((first_code + len(self.codes), 4), np.int64)
+        table[: tiles.FOLD] = _ZERO, _ONE, _ZERO
+        given = [self.label, self.weight, self.offset, self.fold]
+        given += [] if self.sparse is None else [self.sparse.starts, self.sparse.columns, self.sparse.values]
+        for line, values in enumerate(given):
+            if values is not None:
+                table[line] = describe(values)
+        table[tiles.FIRST_TERM : first_code] = describe_all(self.numbers)[self.sources]
+        table[tiles.FIRST_TERM : first_code, DETAIL] = self.details
+        for line, (codes, base) in enumerate(zip(self.codes, self.bases, strict=True), first_code):
+            table[line] = codes.ctypes.data, codes.itemsize, _CODE_KINDS[codes.itemsize], base
+        return table
+
+    def part(self, start: int, stop: int) -> "Batch":
+        """Some of the rows, without a copy. Groups are left behind."""
+        sparse, stop = self.sparse, min(stop, self.count)
+        if sparse is not None:
+            first, last = sparse.starts[start], sparse.starts[stop]
+            sparse = Sparse(
+                sparse.starts[start : stop + 1] - first, sparse.columns[first:last], sparse.values[first:last]
+            )
+        vectors = {name: getattr(self, name) for name in ("label", "weight", "offset", "fold", "trials")}
+        cut: dict[str, Any] = {name: values[start:stop] for name, values in vectors.items() if values is not None}
+        numbers, codes = ([array[start:stop] for array in arrays] for arrays in (self.numbers, self.codes))
+        return replace(self, count=stop - start, numbers=numbers, codes=codes, sparse=sparse, group=None, **cut)
+
+
+def _sparse_terms(encoding: Encoding, rows: Rows) -> Sparse | None:
+    parts = []
+    for block in encoding.sections[2]:
+        if isinstance(block, Slopes):
+            part = Sparse(np.arange(len(rows) + 1), block.encode(rows).astype(np.int32), block.values(rows))
+        else:
+            part = rows.sparse[block.input.name]
+        parts.append(replace(part, columns=part.columns + np.int32(encoding.spans[block.input.name].start)))
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    first, *rest = (part.to_scipy(encoding.n_slots) for part in parts)
+    return Sparse.from_scipy(sum(rest, first))
+
+
+@dataclass(frozen=True)
+class Binder:
+    """Turns rows into a batch, under one encoding."""
+
+    encoding: Encoding
+    classes: Classes
+    roles: Roles
+    folds: Callable[[Rows], Array] | None = None
+
+    def __call__(self, rows: Rows, moments: Array | None = None) -> Batch:
+        """Rows that were not surveyed may have gaps anywhere, so they must bring their own `moments`."""
+        encoding = self.encoding
+        sources, is_indicator = encoding.dense_sources
+        has_gaps = (encoding.number_moments if moments is None else moments)[sources, GAPS] > 0
+        label, weight = (None, rows.weight) if rows.label is None else self.classes.encode(rows, self.roles)
+        return Batch(
+            len(rows),
+            rows.numbers,
+            sources,
+            np.where(is_indicator, INDICATOR, has_gaps * FILLED),
+            [block.encode(rows) for block in encoding.sections[1]],
+            [encoding.spans[block.input.name].start for block in encoding.sections[1]],
+            _sparse_terms(encoding, rows),
+            label,
+            weight,
+            rows.offset,
+            None if self.folds is None else self.folds(rows),
+            rows.trials,
+            rows.group,
+        )

@@ -1,0 +1,220 @@
+"""The levels of a category. Each is known by a *key*: its text, as bytes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from logitmill.encoding import arrow
+from logitmill.kernels.codes import add_weights, find_keys, hash_keys, translate
+from logitmill.kernels.columns import Array
+
+# UTF-8 never holds these bytes, so no text is taken for one of them, and they sort last.
+POOLED, MISSING, CROSS = b"\xfd", b"\xfe", b"\xff"
+_NO_WEIGHTS = np.empty(0)
+
+
+def code_type(levels: int) -> type[np.integer[Any]]:
+    return np.uint8 if levels <= 1 << 8 else np.uint16 if levels <= 1 << 16 else np.int32
+
+
+def level_name(key: bytes) -> str:
+    return "<missing>" if key == MISSING else "<other>" if key == POOLED else key.decode(errors="backslashreplace")
+
+
+def recode(codes: Array, lookup: Array) -> Array:
+    """lookup[codes], without NumPy's widening of the codes."""
+    out = np.empty(len(codes), lookup.dtype)
+    translate(codes, lookup, out)
+    return out
+
+
+def weigh(codes: Array, levels: int, weight: Array | None) -> Array:
+    """The total weight of each code."""
+    lanes = np.zeros((4 if levels <= 4096 else 1, levels))
+    add_weights(codes, _NO_WEIGHTS if weight is None else weight, lanes)
+    return np.asarray(lanes.sum(axis=0))
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Byte strings, end to end: key k is data[offsets[k] : offsets[k + 1]]."""
+
+    offsets: Array
+    data: Array
+
+    @classmethod
+    def of(cls, keys: Iterable[bytes]) -> Self:
+        keys = list(keys)
+        return cls(np.cumsum([0, *map(len, keys)]), np.frombuffer(bytearray().join(keys), np.uint8))
+
+    @classmethod
+    def from_arrow(cls, values: pa.Array) -> Self:
+        """Values other than text are keyed as Arrow prints them, so 7 and 7.0 are both "7"."""
+        if not (arrow.is_text(values.type) or arrow.is_bytes(values.type)):
+            values = values.cast(pa.large_string())
+        _, offsets, data = (values := values.cast(pa.large_binary())).buffers()
+        ends = np.frombuffer(offsets or bytes(8), np.int64, len(values) + 1, 8 * values.offset)
+        return cls(ends - ends[0], np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]].copy())
+
+    @classmethod
+    def concat(cls, parts: Sequence["Keys"]) -> Self:
+        lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        return cls(np.cumsum(lengths), np.concatenate([part.data for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.offsets.nbytes + self.data.nbytes
+
+    def is_consistent(self) -> bool:
+        offsets, data = self.offsets, self.data
+        is_typed = offsets.dtype == np.int64 and data.dtype == np.uint8 and offsets.ndim == data.ndim == 1
+        return bool(is_typed and offsets[0] == 0 and offsets[-1] == len(data) and (offsets[1:] >= offsets[:-1]).all())
+
+    def to_arrow(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+
+    def to_list(self) -> list[bytes]:
+        return list(self.to_arrow().to_pylist())
+
+    def take(self, numbers: Array) -> Self:
+        return self.from_arrow(self.to_arrow().take(arrow.from_numpy(numbers)))
+
+    def hashes(self) -> Array:
+        out = np.empty(len(self), np.int64)
+        hash_keys(self.offsets, self.data, out)
+        return out
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A categorical column of one batch: each row's code, and the key of each code."""
+
+    codes: Array
+    keys: Keys
+
+    @classmethod
+    def from_arrow(cls, column: pa.Array) -> "Coded":
+        if pa.types.is_null(column.type):
+            return cls(np.zeros(len(column), np.uint8), Keys.of([MISSING]))
+        if not pa.types.is_dictionary(column.type):
+            column = column.dictionary_encode()
+        indices, values = column.indices, column.dictionary
+        keys, codes = Keys.from_arrow(values), arrow.view(indices).astype(code_type(len(values) + 1))
+        absent = np.isnan(arrow.floats(values)) if pa.types.is_floating(values.type) else ~arrow.valid(values)
+        if indices.null_count or absent.any():
+            codes[~arrow.valid(indices)] = len(keys)
+            codes[np.append(absent, False)[codes]] = len(keys)
+            keys = Keys.concat([keys, Keys.of([MISSING])])
+        return cls(codes, keys).trimmed() if len(keys) > len(codes) else cls(codes, keys)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Coded"]) -> Self:
+        """The result may hold a key twice."""
+        bases = np.cumsum([0, *(len(part.keys) for part in parts)], dtype=np.int32)
+        codes = np.concatenate([part.codes + base for part, base in zip(parts, bases, strict=False)])
+        return cls(codes, Keys.concat([part.keys for part in parts]))
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + self.keys.nbytes
+
+    def trimmed(self) -> "Coded":
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return Coded(codes.astype(code_type(len(used))), self.keys.take(used))
+
+    def __getitem__(self, rows: Array) -> "Coded":
+        return Coded(self.codes[rows], self.keys).trimmed()
+
+    def cross(self, other: "Coded") -> "Coded":
+        import pyarrow.compute as pc
+
+        cells = arrow.from_numpy(self.codes.astype(np.int64) * len(other.keys) + other.codes).dictionary_encode()
+        left, right = np.divmod(arrow.view(cells.dictionary), len(other.keys))
+        halves = self.keys.take(left).to_arrow(), other.keys.take(right).to_arrow()
+        keys = Keys.from_arrow(pc.binary_join_element_wise(*halves, Keys.of([CROSS]).to_arrow()[0]))
+        return Coded(arrow.view(cells.indices).astype(code_type(len(keys))), keys)
+
+
+class KeyIndex:
+    """Numbers distinct keys in the order of their arrival."""
+
+    def __init__(self, keys: Keys) -> None:
+        self._count = 0
+        self._offsets, self._data = np.zeros(1, np.int64), np.empty(0, np.uint8)
+        self._index = np.full(1, -1, np.int32)
+        self.add(keys)
+
+    @property
+    def keys(self) -> Keys:
+        return Keys(self._offsets[: self._count + 1], self._data[: self._offsets[self._count]])
+
+    def find(self, keys: Keys) -> Array:
+        """Each key's number, or -1. Threads may call this at once."""
+        return self._probe(keys, insert=False)
+
+    def add(self, keys: Keys) -> Array:
+        most, most_bytes = self._count + len(keys), self._offsets[self._count] + len(keys.data)
+        if most_bytes > len(self._data):
+            self._data = np.pad(self._data, (0, most_bytes * 3 // 2 - len(self._data)))
+        if 2 * most >= len(self._index):
+            known, self._count = self.keys, 0
+            self._index = np.full(2 << most.bit_length(), -1, np.int32)
+            self._offsets = np.zeros(len(self._index) // 2 + 1, np.int64)
+            self._probe(known, insert=True)
+        return self._probe(keys, insert=True)
+
+    def _probe(self, keys: Keys, insert: bool) -> Array:
+        out = keys.hashes()
+        own = self._index, self._offsets, self._data, self._count
+        self._count = find_keys(*own, keys.offsets, keys.data, insert, out)
+        return out
+
+
+class Tally:
+    """The total weight of each level seen."""
+
+    def __init__(self, keys: Keys, weights: Array) -> None:
+        used = np.flatnonzero(weights)
+        self.keys, self.weights = (keys, weights) if len(used) == len(keys) else (keys.take(used), weights[used])
+        self._index: KeyIndex | None = None
+
+    @classmethod
+    def of(cls, column: Coded, weight: Array | None) -> Self:
+        return cls(column.keys, weigh(column.codes, len(column.keys), weight))
+
+    def absorb(self, other: "Tally") -> None:
+        index = self._indexed()
+        numbers = index.add(other.keys)
+        self.keys = index.keys
+        if len(self.keys) > len(self.weights):
+            self.weights = np.concatenate([self.weights, np.zeros(len(self.keys) - len(self.weights))])
+        np.add.at(self.weights, numbers, other.weights)
+
+    def _indexed(self) -> KeyIndex:
+        if self._index is None:  # A dictionary may repeat a value, so even one batch's keys go through it.
+            self._index = KeyIndex(Keys.of([]))
+            self.weights = np.bincount(self._index.add(self.keys), self.weights)
+            self.keys = self._index.keys
+        return self._index
+
+    def in_order(self, numeric: bool) -> tuple[Keys, Array]:
+        """Keys and weights, sorted by bytes. With `numeric`, by value if every level is a number."""
+        import pyarrow.compute as pc
+
+        self._indexed()
+        order = arrow.view(pc.array_sort_indices(self.keys.to_arrow()))
+        if numeric:
+            present = len(order) - int(self._indexed().find(Keys.of([MISSING]))[0] >= 0)
+            try:
+                values = self.keys.take(order[:present]).to_arrow().cast(pa.large_string()).cast(pa.float64())
+                order = np.append(order[np.argsort(arrow.view(values), kind="stable")], order[present:])
+            except pa.ArrowInvalid:
+                pass
+        return self.keys.take(order), self.weights[order]

@@ -1,0 +1,137 @@
+"""The first pass: all that must be known before rows can be encoded, and a sample to start from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from logitmill.encoding.extract import MAX_CLASSES, checked_moments, too_many_labels
+from logitmill.encoding.levels import Tally, weigh
+from logitmill.encoding.quantiles import Histogram
+from logitmill.encoding.recipe import Recipe
+from logitmill.encoding.rows import Labels, Rows
+from logitmill.kernels.columns import Array
+from logitmill.kernels.moments import merge_moments
+
+# Keys for roles, beside those for inputs. No column has a NUL in its name.
+GROUP, TIME = "\0group", "\0time"
+_SAMPLE_BATCH = 8192  # Rows. Smaller pieces of the sample are joined, as each has a fixed cost.
+
+
+@dataclass
+class Findings:
+    left_out: Array
+    rows: int = 0
+    moments: Array = field(default_factory=lambda: np.empty((0, 6)))
+    labels: dict[object, Array] = field(default_factory=dict)  # Each label's rows and weight.
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    histograms: dict[str, Histogram] = field(default_factory=dict)
+    sums: dict[str, Array] = field(default_factory=dict)  # [powers, slots]: weighted sums of 1, and perhaps x and x^2.
+    sample: list[Rows] = field(default_factory=list)
+    loose: list[Rows] = field(default_factory=list)  # Pieces of the sample that are still to be joined.
+
+    @property
+    def weight(self) -> float:
+        return float(sum(counts[1] for counts in self.labels.values()))
+
+    def join_loose(self) -> None:
+        if self.loose:
+            self.sample.append(Rows.concat(self.loose))
+            self.loose = []
+
+
+def count_labels(rows: Rows) -> dict[object, Array]:
+    if not isinstance(rows.label, Labels):
+        assert rows.label is not None and rows.weight is not None
+        shares = {0: 1 - rows.label, 1: rows.label}
+        return {k: np.array([np.count_nonzero(share), (share * rows.weight).sum()]) for k, share in shares.items()}
+    codes, values = rows.label.codes, rows.label.values
+    counts = weigh(codes, len(values), None)
+    weights = counts if rows.weight is None else weigh(codes, len(values), rows.weight)
+    found: dict[object, Array] = {}
+    for code in np.flatnonzero(counts):
+        found[values[code]] = found.get(values[code], 0) + np.array([counts[code], weights[code]])
+    return found
+
+
+def spaced(count: int, wanted: int, random: np.random.Generator) -> Array:
+    """One row from each of `wanted` equal stretches: even coverage, but in step with no period."""
+    bounds = np.arange(wanted + 1) * count // wanted
+    return np.asarray(bounds[:-1] + (random.random(wanted) * np.diff(bounds)).astype(np.int64))
+
+
+def draw_sample(rows: Rows, share: float, labels: dict[object, Array] | None = None) -> Rows:
+    """A weighted sample that stands for all the rows. Rare classes get more than their share."""
+    random = np.random.default_rng(int(rows.positions[0]))
+    wanted = min(len(rows), max(1, round(len(rows) * share)))
+    chosen = spaced(len(rows), wanted, random)
+    factor = np.full(wanted, len(rows) / wanted)
+    if labels and isinstance(rows.label, Labels):
+        fair = max(1, wanted // (2 * len(labels)))
+        for code, value in enumerate(rows.label.values):
+            if value in labels and 2 * labels[value][0] * share < fair:
+                members, others = np.flatnonzero(rows.label.codes == code), rows.label.codes[chosen] != code
+                if taken := min(fair, len(members)):
+                    chosen = np.append(chosen[others], members[spaced(len(members), taken, random)])
+                    factor = np.append(factor[others], np.full(taken, len(members) / taken))
+    return rows.take(chosen).reweighted(factor)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The fold of the first pass."""
+
+    recipe: Recipe
+    sample_share: float
+    locate: Callable[[int], str]
+
+    def of(self, rows: Rows) -> Findings:
+        found = Findings(np.array(rows.left_out), len(rows))
+        if not len(rows):
+            return found
+        found.moments, found.labels = checked_moments(self.recipe, rows, self.locate), count_labels(rows)
+        for given in self.recipe.inputs:
+            name = given.name
+            if given.kind in ("category", "slope"):
+                found.tallies[name] = Tally.of(rows.coded[name], rows.weight)
+            elif given.kind == "hashed":
+                column = rows.coded[name]
+                weights = weigh(column.codes, len(column.keys), rows.weight)
+                found.sums[name] = np.bincount(column.keys.hashes() % given.size, weights, given.size)[None]
+            elif given.kind == "binned":
+                found.histograms[name] = Histogram.of(rows.values[name], rows.weight)
+            elif given.kind == "sparse":
+                matrix = rows.sparse[name]
+                weights = np.ones(1) if rows.weight is None else np.repeat(rows.weight, np.diff(matrix.starts))
+                powers = (weights * (matrix.values != 0), weights * matrix.values, weights * matrix.values**2)
+                found.sums[name] = np.array([np.bincount(matrix.columns, power, given.size) for power in powers])
+        if rows.group is not None:
+            found.tallies[GROUP] = Tally.of(rows.group, None)
+        if rows.time is not None:
+            found.histograms[TIME] = Histogram.of(rows.time, None)
+        if self.sample_share:
+            found.loose = [draw_sample(rows, self.sample_share, found.labels)]
+        return found
+
+    def merge(self, left: Findings, right: Findings) -> Findings:
+        left.left_out = right.left_out = left.left_out + right.left_out
+        if not left.rows or not right.rows:
+            return left if left.rows else right
+        left.rows += right.rows
+        merge_moments(left.moments, right.moments)
+        for value, counts in right.labels.items():
+            left.labels[value] = left.labels.get(value, 0) + counts
+        if len(left.labels) > MAX_CLASSES:
+            raise too_many_labels(self.recipe.roles, list(left.labels))
+        for name, tally in right.tallies.items():
+            left.tallies[name].absorb(tally)
+        for name, histogram in right.histograms.items():
+            left.histograms[name] = left.histograms[name].merged(histogram)
+        for name, sums in right.sums.items():
+            left.sums[name] += sums
+        left.sample += right.sample
+        for piece in right.loose:
+            if sum(map(len, left.loose)) + len(piece) > _SAMPLE_BATCH or len(left.loose) >= 256:
+                left.join_loose()
+            left.loose.append(piece)
+        return left

@@ -1,0 +1,126 @@
+"""What the first pass learns about numeric columns, and the rows that it keeps as a sample."""
+
+import math
+
+import numpy as np
+
+from logitmill.kernels.columns import ADDRESS, FLOAT32, STRIDE, Array, is_packed, read_numbers
+from logitmill.kernels.compiling import inlined, kernel, routine, unspecialised
+from logitmill.kernels.simd import (
+    LANES,
+    Pointer,
+    fma,
+    if_equal,
+    if_less,
+    load,
+    pointer,
+    prefetch,
+    row,
+    splat,
+    store,
+    total,
+)
+from logitmill.kernels.tiles import PITCH, TILE
+
+# A column's moments, over the rows that have a value. SQUARES is the weighted sum of (x - MEAN)^2.
+PRESENT, MEAN, SQUARES, LOWEST, HIGHEST, GAPS = range(6)
+
+
+def find_moments(lines: Array, count: int, weight: Array | None) -> Array:
+    """Moments, [columns, 6]. GAPS counts the rows with NaN."""
+    moments = np.zeros((len(lines), 6))
+    moments[:, LOWEST], moments[:, HIGHEST] = math.inf, -math.inf
+    _add_moments(lines, count, np.empty(0) if weight is None else weight, np.empty((3, PITCH)), moments)
+    return moments
+
+
+@routine
+def _combine(moments: Pointer, present: float, mean: float, squares: float) -> None:
+    """Chan, Golub and LeVeque's update, in which nothing large cancels."""
+    if present > 0:
+        share, gap = present / (moments[PRESENT] + present), mean - moments[MEAN]
+        moments[SQUARES] += squares + gap * gap * share * moments[PRESENT]
+        moments[MEAN] += gap * share
+        moments[PRESENT] += present
+
+
+@kernel
+def merge_moments(into: Array, other: Array) -> None:
+    for j in range(len(into)):
+        _combine(row(into, j), other[j, PRESENT], other[j, MEAN], other[j, SQUARES])
+        into[j, LOWEST] = min(into[j, LOWEST], other[j, LOWEST])
+        into[j, HIGHEST] = max(into[j, HIGHEST], other[j, HIGHEST])
+        into[j, GAPS] += other[j, GAPS]
+
+
+@inlined
+def _add_tile(values: Pointer, weight: Pointer, plain: bool, count: int, spare: Pointer, moments: Pointer) -> bool:
+    """With `plain`, assume unit weights and no NaN, and return False if there was one."""
+    shift = moments[MEAN]
+    present = gaps = first = second = splat(0.0)
+    lowest, highest = splat(moments[LOWEST]), splat(moments[HIGHEST])
+    for i in range(0, count, LANES):
+        prefetch(values, i + TILE)
+        x = load(values, i)
+        lowest, highest = if_less(x, lowest, x, lowest), if_less(highest, x, x, highest)
+        centred = weighted = x - shift
+        if not plain:
+            w = load(weight, i)
+            present = present + if_equal(x, x, w, 0.0)
+            gaps = gaps + if_equal(x, x, 0.0, if_less(0.0, w, 1.0, 0.0))
+            centred = if_equal(x, x, centred, 0.0)
+            weighted = centred * w
+        first, second = first + weighted, fma(centred, weighted, second)
+    mass, net = count if plain else total(present), total(first)
+    if plain and net != net:
+        return False
+    store(spare, 0, lowest)
+    store(spare, LANES, highest)
+    for lane in range(LANES):
+        moments[LOWEST] = min(moments[LOWEST], spare[lane])
+        moments[HIGHEST] = max(moments[HIGHEST], spare[LANES + lane])
+    moments[GAPS] += total(gaps)
+    _combine(moments, mass, shift + net / mass, max(total(second) - net * net / mass, 0.0))
+    return True
+
+
+@kernel
+def _add_moments(lines: Array, rows: int, weights: Array, scratch: Array, out: Array) -> None:
+    values, weight, spare = row(scratch, 0), row(scratch, 1), row(scratch, 2)
+    for start in range(0, rows, TILE):
+        count = min(TILE, rows - start)
+        padded = (count + LANES - 1) // LANES * LANES
+        for i in range(padded):
+            weight[i] = 0.0 if i >= count else weights[start + i] if len(weights) else 1.0
+        for j in range(len(lines)):
+            line, moments = row(lines, j), row(out, j)
+            plain = count == padded and not len(weights) and not moments[GAPS]
+            if plain and moments[PRESENT] and is_packed(line, FLOAT32, 4):
+                in_place = pointer(line[ADDRESS] + start * line[STRIDE], np.float32)
+                if _add_tile(in_place, weight, True, count, spare, moments):
+                    continue
+            read_numbers(line, start, count, 0.0, 0.0, values)
+            for i in range(count, padded):
+                values[i] = math.nan
+            for i in range(0 if moments[PRESENT] else count):  # Any value will do as the first shift.
+                if values[i] == values[i]:
+                    moments[MEAN] = values[i]
+                    break
+            if not (plain and _add_tile(values, weight, True, count, spare, moments)):
+                _add_tile(values, weight, False, count, spare, moments)
+
+
+@kernel
+def take_rows(lines: Array, rows: Array, spare: Array, out: Array) -> None:
+    """out[j, i] = column j at rows[i]. `spare` has room for one vector."""
+    for first in range(0, len(rows), TILE):  # In blocks, so that row-major data is fetched once.
+        for j in range(len(lines)):
+            line = row(lines, j)
+            if is_packed(line, FLOAT32, 4):
+                values = pointer(line[ADDRESS], np.float32)
+                for i in range(first, min(first + TILE, len(rows))):
+                    out[j, i] = values[rows[i]]
+            else:
+                for i in range(first, min(first + TILE, len(rows))):
+                    read_numbers(line, rows[i], unspecialised(1), 0.0, 0.0, row(spare, 0))
+                    out[j, i] = spare[0]

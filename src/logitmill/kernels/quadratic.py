@@ -1,0 +1,137 @@
+"""Small dense problems: a Cholesky factor that skips dependent terms, and the L1 and bounded step."""
+
+import math
+
+import numpy as np
+
+from logitmill.kernels.columns import Array
+from logitmill.kernels.compiling import inlined, kernel, routine
+from logitmill.kernels.simd import LANES, Pointer, fma, load, row, splat, total
+
+# A term is dependent if those before it leave less than this share of its sum of squares. Rounding
+# in a float64 Hessian is a few hundred times smaller.
+DEPENDENT = 1e-12
+
+_PANEL = 32  # Rows that are finished together, while an earlier row is in cache.
+_SWEEPS = 30
+_DAMPING = 1e-10  # Turns a flat direction into a long step, which the first kink then ends.
+
+
+@inlined
+def _dot(a: Pointer, b: Pointer, count: int) -> float:
+    whole, sums = count - count % LANES, splat(0.0)
+    for i in range(0, whole, LANES):
+        sums = fma(load(a, i), load(b, i), sums)
+    result = total(sums)
+    for i in range(whole, count):
+        result += a[i] * b[i]
+    return float(result)
+
+
+@kernel
+def factorize(matrix: Array, terms: Array, damping: float, factor: Array) -> None:
+    """The lower Cholesky factor of matrix[terms][:, terms], in order, as R's regressions take them.
+
+    LAPACK either stops at a dependent term or reorders. Here it gets a zero on the diagonal.
+    """
+    for first in range(0, len(terms), _PANEL):
+        stop = min(first + _PANEL, len(terms))
+        for k in range(stop):
+            earlier = row(factor, k)
+            if k >= first:
+                own = matrix[terms[k], terms[k]] * (1 + damping)
+                left = own - _dot(earlier, earlier, k)
+                earlier[k] = math.sqrt(left) if left > DEPENDENT * own else 0.0
+            inverse = 1 / earlier[k] if earlier[k] else 0.0
+            for j in range(max(first, k + 1), stop):
+                factor[j, k] = (matrix[terms[j], terms[k]] - _dot(row(factor, j), earlier, k)) * inverse
+
+
+@kernel
+def substitute(factor: Array, vector: Array) -> None:
+    """Solve factor @ factor.T @ x = vector in place. Dependent terms get 0."""
+    x = row(vector, 0)
+    for j in range(len(vector)):
+        x[j] = (x[j] - _dot(row(factor, j), x, j)) / factor[j, j] if factor[j, j] else 0.0
+    for j in range(len(vector) - 1, -1, -1):
+        line = row(factor, j)
+        value = x[j] = x[j] / line[j] if line[j] else 0.0
+        for k in range(j):
+            x[k] -= line[k] * value
+
+
+@inlined
+def shrink(value: float, threshold: float, lower: float, upper: float) -> float:
+    """The proximal step of an L1 penalty and bounds."""
+    return min(max(value - min(max(value, -threshold), threshold), lower), upper)
+
+
+@routine
+def _move(matrix: Array, j: int, value: float, point: Array, gradient: Array) -> None:
+    change, line, slope = value - point[j], row(matrix, j), row(gradient, 0)
+    point[j] = value
+    for k in range(len(point) if change else 0):
+        slope[k] += change * line[k]
+
+
+@inlined
+def _piece(value: float, l1: float, lower: float, upper: float) -> tuple[float, float]:
+    """The interval around a value on which the penalty is linear. At a kink it is one point."""
+    if not lower < value < upper or (l1 > 0 and value == 0):
+        return value, value
+    return max(lower, 0.0) if l1 > 0 and value > 0 else lower, min(upper, 0.0) if l1 > 0 and value < 0 else upper
+
+
+@kernel
+def minimize_quadratic(
+    matrix: Array,
+    l1: Array,
+    lower: Array,
+    upper: Array,
+    point: Array,
+    gradient: Array,
+    terms: Array,
+    step: Array,
+    factor: Array,
+) -> None:
+    """Move `point` to the minimum of a quadratic plus l1 * |x| within bounds, keeping `gradient` in step.
+
+    Coordinate descent finds which terms rest on a kink, and Newton's step solves for the others,
+    however correlated they are.
+    """
+    solved = False
+    for _ in range(50 + len(point)):
+        for sweep in range(_SWEEPS):
+            settled = True
+            for j in range(len(point)):
+                if matrix[j, j] > 0:
+                    value = shrink(point[j] - gradient[j] / matrix[j, j], l1[j] / matrix[j, j], lower[j], upper[j])
+                    settled &= _piece(value, l1[j], lower[j], upper[j]) == _piece(point[j], l1[j], lower[j], upper[j])
+                    _move(matrix, j, value, point, gradient)
+            if settled and solved and sweep == 0:
+                return
+            if settled:
+                break
+        count = 0
+        for j in range(len(point)):
+            low, high = _piece(point[j], l1[j], lower[j], upper[j])
+            if low < high:
+                terms[count], step[count] = j, -gradient[j] - math.copysign(l1[j], point[j])
+                count += 1
+        factorize(matrix, terms[:count], np.float64(_DAMPING), factor)
+        substitute(factor, step[:count])
+        length, blocker, kink = 1.0, -1, 0.0
+        for i in range(count):
+            low, high = _piece(point[terms[i]], l1[terms[i]], lower[terms[i]], upper[terms[i]])
+            end = low if step[i] < 0 else high
+            if step[i] and (end - point[terms[i]]) / step[i] < length:
+                length, blocker, kink = (end - point[terms[i]]) / step[i], i, end
+        for i in range(count):
+            _move(
+                matrix,
+                terms[i],
+                kink if i == blocker else point[terms[i]] + length * step[i],
+                point,
+                gradient,
+            )
+        solved = blocker < 0
