@@ -11,6 +11,10 @@ class Error(ValueError):
     """Something is wrong with the data or the settings. The message says what, and where."""
 
 
+class NotFittedError(Error, AttributeError):
+    """A model was used before it was fitted."""
+
+
 class LogitmillWarning(UserWarning):
     """The base of all of logitmill's warnings."""
 

@@ -29,9 +29,7 @@ _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"
 _PLACEHOLDERS = ("?", "-", "--", ".", "*")
 _SPACES = " \u00a0\u202f"
 # Wider than what can be cast, so that a column of "1,5" or "$12" is an error and not a category.
-_NUMBER = (
-    rf"[-+\x{{2212}}(]?[$€£]? ?(\d+([.,'{_SPACES}]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?[-%)$€£]?"
-)
+_NUMBER = rf"[-+\x{{2212}}(]?[$€£]? ?(\d+([.,'{_SPACES}]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?[-%)$€£]?"
 _TIME = r"([ T]\d\d?:\d\d.*)?"
 _ISO_DATE = rf"\d{{4}}[-/]\d\d?[-/]\d\d?{_TIME}"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

@@ -41,8 +41,7 @@ def pick_columns(
             raise no_such_column(name, positions, file.shown)
         if copies[name] > 1:
             raise Error(
-                f"{file.shown} has {copies[name]} columns named {name!r}. "
-                f"Name all columns with {option('names', ...)}."
+                f"{file.shown} has {copies[name]} columns named {name!r}. Name all columns with {option('names', ...)}."
             )
         kind = Kind.TEXT if name in text else column_kind(layout.sample[positions[name]], name in numbers)
         picked.append(Column(name, positions[name], kind, name in text or name in numbers))

@@ -1,0 +1,84 @@
+"""Divide the memory limit among readers, the model and the cache."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from logitmill.engine.machine import format_size
+from logitmill.errors import Error
+from logitmill.kernels.tiles import TILE
+from logitmill.sources.base import MIB, Costs, Source
+
+# Python's objects, the allocators' first blocks, and library code that is paged in on first use.
+_BASE = 24 * MIB
+_THREAD_BASE = 6 * MIB
+ARROW_SLACK = 2  # Arrow's allocator may take this many times the size of what it holds.
+
+_BATCH_BYTES, _LARGEST_BATCH = 16 * MIB, 128 * MIB
+_SHARE_OF_LIMIT = 8  # A batch, and the sample, each get at most this fraction.
+_LARGEST_WHOLE_READ = 256 * MIB
+
+
+def batch_rows(source: Source, has_levels: bool, limit: int) -> int:
+    """Sums are merged batch by batch, so this depends on the data alone, unless the limit is very tight.
+
+    A batch has a cost for each column and for each level, so wide and categorical data take more rows.
+    """
+    wanted = 1 << 18 if has_levels else max(_BATCH_BYTES / source.row_bytes, 1 << 16)
+    enough_to_share = max(source.rows / 8, (16 if has_levels else 1) * MIB / source.row_bytes)
+    room = min(_LARGEST_BATCH, limit / _SHARE_OF_LIMIT) / source.row_bytes
+    return max(int(min(wanted, 1 << 18, enough_to_share, room)) // TILE * TILE, TILE)
+
+
+def sample_rows(source: Source, wanted: int, limit: int) -> int:
+    return max(min(wanted, int(limit / _SHARE_OF_LIMIT / source.row_bytes)), 64)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a job holds beside its readers and its cache, in bytes."""
+
+    fixed: int = 0
+    per_thread: int = 0
+
+    def __add__(self, other: "Needs") -> "Needs":
+        return Needs(self.fixed + other.fixed, self.per_thread + other.per_thread)
+
+
+@dataclass(frozen=True)
+class Plan:
+    threads: int
+    reader: int  # The memory of each reader.
+    cache: int
+    is_roomy: bool  # Whether all the data can stay in Arrow's own buffers, uncopied.
+
+
+def make_plan(source: Source, costs: Sequence[Costs], needs: Needs, limit: int, threads: int) -> Plan | None:
+    """As many threads as fit, each reading in the fastest way that fits. The rest is cache."""
+    room = limit - _BASE - source.memory - needs.fixed
+    costs = costs or [Costs(0, 0, 0, 0)]
+
+    def left(count: int, reader: int) -> int:
+        return room - count * (_THREAD_BASE + needs.per_thread) - min(count, len(costs)) * reader
+
+    whole = max(cost.whole for cost in costs)
+    if left(threads, whole) >= ARROW_SLACK * source.rows * source.row_bytes:
+        return Plan(threads, whole, left(threads, whole), True)
+    quick = max(cost.whole if cost.whole <= _LARGEST_WHOLE_READ else min(cost[:2]) for cost in costs)
+    direct, staged, leanest = (max(min(cost[:ways]) for cost in costs) for ways in (2, 3, 4))
+    for readers in ((quick, direct), (staged,), (leanest,)):
+        for count in range(threads, 0, -1):
+            for reader in readers:
+                if left(count, reader) >= 0:
+                    return Plan(count, reader, left(count, reader), False)
+    return None
+
+
+def too_small(limit: int, fits: Callable[[int], bool], purpose: str) -> Error:
+    """The refusal of a limit, with the smallest for which `fits` holds."""
+    enough = -(-limit // MIB)
+    while not fits(enough * MIB):
+        enough += max(enough // 32, 1)
+    return Error(
+        f"A memory_limit of {limit:,} bytes is too small for {purpose}. "
+        f"The smallest that would do is about {format_size(enough * MIB)}."
+    )

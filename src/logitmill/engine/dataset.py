@@ -1,0 +1,187 @@
+"""The engine's two verbs: fold all batches into one result, and scan them in order."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import pyarrow as pa
+
+from logitmill.encoding.batch import Batch
+from logitmill.encoding.rows import Chunk, Rows
+from logitmill.engine.budget import Needs, Plan, make_plan, too_small
+from logitmill.engine.monitor import Monitor
+from logitmill.engine.store import Entry, Store
+from logitmill.engine.threads import Check, in_order
+from logitmill.sources.base import MIB, Reading, Source
+from logitmill.sources.spool import restored
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+SCAN_DEPTH = 4  # Results that a reader may hold while it waits for its turn.
+
+
+class Fold(Protocol[S]):
+    """A sum over batches. Batches merge in order within a shard, and then shards do, whatever the threads."""
+
+    def of(self, batch: Any) -> S: ...
+
+    def merge(self, left: S, right: S) -> S:
+        """May change `left` and return it."""
+
+
+class Foldable(Protocol):
+    def fold(self, fold: Fold[S]) -> S: ...
+
+
+def merged(fold: Fold[S], parts: Iterable[S | None], watch: Callable[[S], None] | None = None) -> S | None:
+    total = None
+    for part in parts:
+        if part is not None:
+            total = part if total is None else fold.merge(total, part)
+            del part
+            if watch is not None:
+                watch(total)
+    return total
+
+
+class Held:
+    """Batches in memory, such as the sample."""
+
+    def __init__(self, batches: list[Batch], threads: int) -> None:
+        self.batches, self.threads = batches, threads
+        self.rows = sum(map(len, batches))
+
+    def fold(self, fold: Fold[S]) -> S:
+        tasks = [partial(lambda batch, _: [fold.of(batch)], batch) for batch in self.batches]
+        is_worth_threads = sum(batch.nbytes for batch in self.batches) > MIB
+        with closing(in_order(tasks, self.threads if is_worth_threads else 1)) as parts:
+            total = merged(fold, parts)
+        assert total is not None
+        return total
+
+
+class Dataset:
+    """A source, read through `prepare`, and through a binder too once the encoding is known."""
+
+    def __init__(
+        self,
+        source: Source,
+        batch_rows: Callable[[int], int],
+        prepare: Callable[[Chunk], Any],
+        limit: int,
+        threads: int,
+        monitor: Monitor,
+        keeps: bool = True,
+    ) -> None:
+        """`batch_rows` is a function of the limit. Without `keeps`, nothing stays for another pass."""
+        self.source, self.prepare, self.limit, self.monitor = source, prepare, limit, monitor
+        self._batch_rows, self._keeps = batch_rows, keeps
+        self._most_threads = threads * (2 if source.is_remote else 1)  # Some wait while others decode.
+        self.batch_rows = batch_rows(limit)
+        self.shards = source.shards(self.batch_rows)
+        self.rows = sum(shard.rows for shard in self.shards)
+        self._costs = [shard.costs() for shard in self.shards]
+        self.store = Store(source.is_resident, len(source.schema))
+        self.binder: Callable[[Rows], Batch] | None = None
+        self.passes = 0
+        self.plan = Plan(1, 0, 0, False)
+
+    def close(self) -> None:
+        self.store.shards.clear()
+        self.store.spool.close()
+        if not self.plan.is_roomy:
+            pa.default_memory_pool().release_unused()
+
+    def fits(self, needs: Needs, limit: int | None = None) -> bool:
+        limit, costs = limit or self.limit, self._costs
+        if self._batch_rows(limit) != self.batch_rows:
+            costs = [shard.costs() for shard in self.source.shards(self._batch_rows(limit))]
+        return make_plan(self.source, costs, needs, limit, 1) is not None
+
+    def require(self, needs: Callable[[int], Needs], purpose: str) -> Plan:
+        """Refuse the limit if it cannot meet a job's needs, which are given as a function of it."""
+        plan = make_plan(self.source, self._costs, needs(self.limit), self.limit, self._most_threads)
+        if plan is None:
+            raise too_small(self.limit, lambda limit: self.fits(needs(limit), limit), purpose)
+        return plan
+
+    def reserve(self, needs: Callable[[int], Needs], purpose: str, during_pass: bool = False) -> None:
+        """Make room for a job's needs, by using fewer threads and keeping less of the data."""
+        plan = self.require(needs, purpose)
+        is_same_reading = (plan.threads, plan.reader) == (self.plan.threads, self.plan.reader)
+        self.store.resize(plan.cache * (is_same_reading or not during_pass), packs=not plan.is_roomy)
+        self.plan = plan
+
+    def begin_pass(self) -> None:
+        self.passes += 1
+        self.store.passes_to_come = max(2, self.passes)
+        self.monitor.begin(f"pass {self.passes}", self.rows)
+
+    def _bound(self, item: Any) -> Any:
+        return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
+
+    def load(self, entry: Entry) -> Any:
+        item = self._bound(stored := restored(entry.item))
+        if item is not stored:
+            self.store.replace(entry, item)
+        return item
+
+    def items(self, number: int, check: Check) -> Iterator[Any]:
+        """One shard's batches, from wherever they are."""
+        shard, entries = self.shards[number], self.store.shards.get(number)
+        if entries is not None:
+            items: Iterable[Any] = map(self.load, entries)
+        else:
+            idle_cores = self._most_threads > len(self.shards) and self._most_threads >= pa.cpu_count()
+            parallel = idle_cores and self.plan.is_roomy and shard.rows * self.source.row_bytes > 4 * MIB
+            items = map(self._bound, map(self.prepare, shard.read(Reading(self.plan.reader, parallel, check))))
+            items = self.store.keeping(number, shard.rows, items) if self._keeps else items
+        for item in items:
+            check()
+            count = len(item)
+            if count or self.binder is None:
+                yield item
+            del item
+            self.monitor.advance(count)
+
+    def _fold_entry(self, fold: Fold[S], number: int, entry: Entry, _: Check) -> list[tuple[int, S | None]]:
+        item = self.load(entry)
+        self.monitor.advance(len(item))
+        return [(number, fold.of(item) if len(item) else None)]
+
+    def _fold_shard(self, fold: Fold[S], number: int, watch: Any, check: Check) -> list[tuple[int, S | None]]:
+        return [(number, merged(fold, map(fold.of, self.items(number, check)), watch))]
+
+    def fold(self, fold: Fold[S], watch: Callable[[S], None] | None = None) -> S:
+        """`watch` sees the running totals, and may reserve more memory for them. None if there are no rows."""
+        self.begin_pass()
+        tasks: list[Callable[[Check], list[tuple[int, S | None]]]] = []
+        for number in range(len(self.shards)):
+            entries = self.store.shards.get(number)
+            if entries and self.binder and len(self.shards) < 4 * self.plan.threads:
+                tasks += [partial(self._fold_entry, fold, number, entry) for entry in entries]
+            else:
+                tasks.append(partial(self._fold_shard, fold, number, watch))
+        with closing(in_order(tasks, self.plan.threads, ahead=self.plan.threads // 2 * 2)) as parts:
+            return merged(fold, _by_shard(fold, parts), watch)  # type: ignore[return-value]
+
+    def scan(self, function: Callable[[Any], T], order: Sequence[int] | None = None) -> Generator[T, None, None]:
+        """`function` of each batch, in order. It runs on the threads, ahead of the caller."""
+        self.begin_pass()
+        numbers = range(len(self.shards)) if order is None else order
+        tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
+        is_one_batch = self.rows <= self.batch_rows
+        return in_order(tasks, 1 if is_one_batch else self.plan.threads, SCAN_DEPTH)
+
+
+def _by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:
+    current, total = 0, None
+    for number, part in parts:
+        if number != current:
+            yield total
+            current, total = number, None
+        total = merged(fold, (total, part))
+        del part
+    yield total

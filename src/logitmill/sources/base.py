@@ -1,0 +1,119 @@
+"""What every source offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from logitmill.encoding.rows import Chunk
+from logitmill.encoding.vectors import vector_lengths
+from logitmill.errors import Error
+from logitmill.kernels.columns import Array
+from logitmill.kernels.tiles import TILE
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a job needs of a source."""
+
+    pick: Callable[[list[str], str], list[str]]  # From the column names and the source's name.
+    named: Collection[str] = ()  # Asked for by name, so offered even if they are an index or a distant key.
+    text: Collection[str] = ()  # These two settle the types of CSV columns and partition keys.
+    numbers: Collection[str] = ()
+    filter: Any = None
+    memory: int = 1 << 40
+    threads: int = 1
+
+    def within(self, memory: int, threads: int, filter: Any) -> "Wanted":
+        return replace(self, memory=memory, threads=threads, filter=filter)
+
+
+class Costs(NamedTuple):
+    """The memory of one reader, in bytes, for each way of reading from the fastest to the leanest."""
+
+    whole: int
+    paged: int
+    staged: int
+    spilled: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    memory: int = 1 << 60  # For one reader.
+    parallel: bool = False  # Whether cores are idle, so that Arrow may decode columns side by side.
+    check: Callable[[], None] = field(default=lambda: None)  # Raises if the job has been stopped.
+
+
+class Shard(Protocol):
+    """Rows that one thread reads. Its chunks start at the same rows however it is read."""
+
+    @property
+    def rows(self) -> int: ...
+
+    def costs(self) -> Costs: ...
+
+    def read(self, reading: Reading) -> Iterator[Chunk]: ...
+
+
+@dataclass(frozen=True)
+class Locator:
+    """Names a row by its file and its number there, counting from 0."""
+
+    names: Sequence[str]
+    starts: Array
+
+    def __call__(self, position: int) -> str:
+        k = int(np.searchsorted(self.starts, position, "right")) - 1
+        return f"row {position - self.starts[k]} of {self.names[k]}"
+
+
+class Source(ABC):
+    name: str
+    schema: dict[str, pa.DataType]  # The columns that were picked.
+    unused: list[str]  # The others.
+    rows: int  # Before any filter.
+    row_bytes: float  # Decoded.
+    locate: Locator
+    paths: Sequence[str] = ()  # Local files, which no output may overwrite.
+    memory = 0  # What the source itself holds while it is open.
+    is_resident = False  # Whether chunks are views of memory that is there anyway.
+    is_remote = False
+
+    @abstractmethod
+    def shards(self, batch_rows: int) -> Sequence[Shard]: ...
+
+    @abstractmethod
+    def fingerprint(self) -> list[Any]:
+        """For each file or column: its name, then plain values that change if it does."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release temporary files."""
+
+    def vector_length(self, name: str) -> int:
+        if pa.types.is_fixed_size_list(self.schema[name]):
+            return int(self.schema[name].list_size)
+        for shard in self.shards(TILE):
+            for chunk in shard.read(Reading(min(shard.costs()[:2]))):
+                column = chunk.columns[name]
+                lengths = vector_lengths(column) if isinstance(column, pa.Array) else np.array(column.shape[1:])
+                for length in lengths[~np.isnan(lengths)][:1]:
+                    return int(length)
+        raise Error(f"Column {name!r} of {self.name} has no vector that is not null. Put it in exclude.")
+
+
+def even_step(rows: int, batch_rows: int) -> int:
+    """The size of the fewest equal batches, in whole tiles, so that none is a scrap."""
+    step = -(-rows // max(-(-rows // batch_rows), 1))
+    return max(-(-step // TILE) * TILE, TILE)
+
+
+def check_unique(names: Sequence[str], picked: Collection[str], where: str) -> None:
+    if len(set(names)) < len(names):
+        for name in picked:
+            if names.count(name) > 1:
+                raise Error(f"There are two columns named {name!r} in {where}.")

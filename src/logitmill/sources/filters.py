@@ -1,0 +1,75 @@
+"""Row filters: on decoded rows, and on the statistics of a row group."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from logitmill.encoding import arrow
+from logitmill.encoding.rows import Chunk
+from logitmill.errors import Error
+from logitmill.sources.base import Wanted
+
+_ROW = "\0row"
+# Statistics leave NaN out. It fails every plain comparison, but these can let it through.
+_ADMITS_NAN = re.compile(r"!=|\w\(")
+
+
+def with_filter_columns(picked: list[str], names: Collection[str], wanted: Wanted) -> list[str]:
+    """An expression does not list its columns, so take every name that its text holds."""
+    if wanted.filter is None:
+        return picked
+    text, chosen = str(wanted.filter), set(picked)
+    return [name for name in names if name in chosen or _mentions(text, name)]
+
+
+def _mentions(text: str, name: str) -> bool:
+    return bool(name) and name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None
+
+
+@dataclass(frozen=True)
+class RowFilter:
+    expression: Any
+    schema: dict[str, pa.DataType]  # The columns that it may read.
+
+    @classmethod
+    def checked(cls, expression: Any, schema: Mapping[str, pa.DataType]) -> "RowFilter":
+        import pyarrow.compute as pc
+
+        if not isinstance(expression, pc.Expression):
+            raise Error(f"filter must be a pyarrow expression, such as pc.field('age') > 30, not {expression!r}.")
+        text = str(expression)
+        used = {name: kind for name, kind in schema.items() if _mentions(text, name)}
+        try:
+            pa.schema(used).empty_table().filter(expression)
+        except (pa.ArrowException, TypeError) as error:
+            raise Error(f"The filter {text!r} does not fit the data: {str(error).splitlines()[0]}") from error
+        return cls(expression, used)
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        columns = {name: chunk.columns[name] for name in self.schema}
+        columns = {name: arrow.from_numpy(c) if isinstance(c, np.ndarray) else c for name, c in columns.items()}
+        table = pa.table(columns | {_ROW: arrow.from_numpy(np.arange(len(chunk)))})
+        kept = arrow.view(arrow.single(table.filter(self.expression)[_ROW]))
+        return chunk if len(kept) == len(chunk) else chunk.take(kept)
+
+    def row_groups(self, path: str, filesystem: Any, keys: Mapping[str, Any]) -> list[int] | None:
+        """The row groups of a Parquet file that may hold a match, or None if statistics cannot tell."""
+        import pyarrow.compute as pc
+        import pyarrow.dataset as ds
+
+        if _ADMITS_NAN.search(str(self.expression)) and any(map(pa.types.is_floating, self.schema.values())):
+            return None
+        known = pc.scalar(True)
+        for key, kind in self.schema.items():
+            if key in keys:
+                value = keys[key]
+                known &= pc.field(key).is_null() if value is None else pc.field(key) == pa.scalar(str(value)).cast(kind)
+        fragment = ds.ParquetFileFormat().make_fragment(path, filesystem, partition_expression=known)
+        try:
+            return [group.id for group in fragment.subset(self.expression, pa.schema(self.schema)).row_groups]
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+            return None

@@ -1,0 +1,85 @@
+"""Tell what kind of data the user has given, and open it."""
+
+import os
+import sys
+from typing import Any
+
+import pyarrow as pa
+
+from logitmill.errors import Error
+from logitmill.sources import memory, types
+from logitmill.sources.base import Source, Wanted
+from logitmill.sources.csv import CSV, is_csv
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    """isinstance, without importing a library that the user has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def is_path(X: Any) -> bool:
+    paths = X if isinstance(X, list | tuple) else [X]
+    return bool(paths) and all(isinstance(path, str | os.PathLike) for path in paths)
+
+
+def is_matrix(X: Any) -> bool:
+    """Whether the data has no column names."""
+    if _is_a(X, "pandas", "DataFrame"):
+        return not any(isinstance(name, str) for name in X.columns) and all(kind.kind in "biuf" for kind in X.dtypes)
+    is_table = isinstance(X, CSV | dict) or hasattr(X, "__arrow_c_stream__") or _is_a(X, "polars", "LazyFrame")
+    return not (
+        is_table or is_path(X) or _is_a(X, "pyarrow.dataset", "Dataset") or _is_a(X, "pyarrow.dataset", "Scanner")
+    )
+
+
+def _open_files(X: Any, wanted: Wanted) -> Source:
+    from logitmill.sources.files import find_files
+
+    files = find_files(X.path if isinstance(X, CSV) else X)
+    name = files[0].name if len(files) == 1 else f"the data in {files[0].name} and {len(files) - 1:,} more files"
+    texts = [file for file in files if isinstance(X, CSV) or is_csv(file.path)]
+    if not texts:
+        from logitmill.sources.parquet import ParquetSource
+
+        return ParquetSource(files, wanted, name)
+    if len(texts) < len(files):
+        other = next(file for file in files if not is_csv(file.path))
+        raise Error(f"The data holds both text ({texts[0].name}) and other files ({other.name}). Choose with a glob.")
+    from logitmill.sources.streams import csv_source
+
+    return csv_source(files, X if isinstance(X, CSV) else CSV(X), wanted, name)
+
+
+def _is_plain_parquet(dataset: Any) -> bool:
+    """Whether reading a dataset's files gives what the dataset would: it has no filter or schema of its own."""
+    if not _is_a(dataset, "pyarrow.dataset", "FileSystemDataset") or dataset.format.default_extname != "parquet":
+        return False
+    first = next(iter(dataset.get_fragments()), None)
+    is_whole = first is not None and first.num_row_groups == first.metadata.num_row_groups
+    return is_whole and not dataset._scan_options and all(field in dataset.schema for field in first.physical_schema)  # type: ignore[union-attr]
+
+
+def open_source(X: Any, wanted: Wanted) -> Source:
+    if is_matrix(X):
+        return memory.matrix_source(memory.as_matrix(X), wanted)
+    if isinstance(X, CSV) or is_path(X):
+        return _open_files(X, wanted)
+    if isinstance(X, dict):
+        return memory.table_source([(str(name), [value]) for name, value in X.items()], 1, wanted, set())
+    if isinstance(X, pa.Table | pa.RecordBatch):
+        columns = list(zip(X.schema.names, X.columns, strict=True))
+        return memory.table_source(columns, len(X), wanted, types.index_columns(X.schema))
+    if _is_a(X, "pandas", "DataFrame"):
+        return memory.table_source([(str(name), column) for name, column in X.items()], len(X), wanted, set())
+    if _is_a(X, "polars", "DataFrame"):
+        return memory.table_source([(column.name, column) for column in X], len(X), wanted, set())
+    if _is_plain_parquet(X):
+        from logitmill.sources.files import dataset_files
+        from logitmill.sources.parquet import ParquetSource
+
+        return ParquetSource(dataset_files(X), wanted, "the dataset")
+    from logitmill.sources.streams import stream_source
+
+    X = X.collect_batches() if _is_a(X, "polars", "LazyFrame") else X
+    X = X.scanner() if _is_a(X, "pyarrow.dataset", "Dataset") else X
+    return stream_source(X.to_reader() if _is_a(X, "pyarrow.dataset", "Scanner") else X, wanted)

@@ -1,0 +1,198 @@
+"""Data that can be read only once, or only slowly: Arrow streams and CSV. It is read once and spooled."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from logitmill.encoding import arrow
+from logitmill.encoding.rows import Chunk
+from logitmill.errors import Error
+from logitmill.sources import partitions, types
+from logitmill.sources.base import MIB, Costs, Locator, Reading, Shard, Source, Wanted, check_unique
+from logitmill.sources.csv import CSV, read_csv
+from logitmill.sources.files import File
+from logitmill.sources.filters import with_filter_columns
+from logitmill.sources.memory import content_checksum
+from logitmill.sources.spool import Spool, packed, restored
+
+_PART_BYTES = 2 * MIB  # The unit of the spool. It is small, so that batches can be too.
+
+
+@dataclass(frozen=True)
+class _Part:
+    held: Any
+    rows: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class _SpooledShard:
+    parts: list[_Part]
+    span: range
+    schema: dict[str, pa.DataType]
+    locate: Locator
+
+    @property
+    def rows(self) -> int:
+        return len(self.span)
+
+    def costs(self) -> Costs:
+        return Costs(*[4 * sum(part.nbytes for part in self.parts)] * 4)
+
+    def read(self, reading: Reading) -> Iterator[Chunk]:
+        tables = [restored(part.held) for part in self.parts]
+        columns = {
+            name: arrow.single(
+                pa.chunked_array([c for table in tables for c in types.conform(table[name], kind).chunks])
+            )
+            for name, kind in self.schema.items()
+        }
+        del tables
+        yield Chunk(columns, self.span, self.locate)
+
+
+class SpooledSource(Source):
+    def __init__(self, name: str, wanted: Wanted) -> None:
+        self.name, self._wanted = name, wanted
+        self._spool, self._parts, self._names = Spool(), list[_Part](), list[str]()
+        self._origins: list[tuple[str, dict[str, pa.DataType]]] = []
+        self._starts: list[int] = []
+        self.files: list[File] = []
+        self.options = ""  # How the files are parsed.
+        self.rows = 0
+
+    def pick(self, names: list[str], where: str, index: Iterable[str] = ()) -> list[str]:
+        hidden = set(index) - set(self._wanted.named)
+        picked = self._wanted.pick([name for name in names if name not in hidden], where)
+        self._names = list(dict.fromkeys([*self._names, *names]))
+        check_unique(names, picked, where)
+        return with_filter_columns(picked, names, self._wanted)
+
+    def add(self, where: str, batches: Iterable[pa.RecordBatch]) -> None:
+        """Take in one stream, which has at least one batch."""
+        self._starts.append(self.rows)
+        waiting: list[pa.RecordBatch] = []
+        waiting_bytes = 0.0
+        for number, batch in enumerate(batches):
+            if number == 0:
+                self._origins.append((where, {field.name: types.storage(field.type) for field in batch.schema}))
+            row_bytes = max(batch.nbytes / max(len(batch), 1), 1)
+            step = max(int(max(_PART_BYTES, 4096 * batch.num_columns) / row_bytes), 1)
+            for start in range(0, len(batch), step):
+                waiting.append(batch.slice(start, step))
+                waiting_bytes += len(waiting[-1]) * row_bytes
+                if waiting_bytes >= _PART_BYTES / 2 or len(waiting) >= 1024:
+                    self._keep(waiting)
+                    waiting, waiting_bytes = [], 0.0
+        if waiting:
+            self._keep(waiting)
+
+    def _keep(self, batches: list[pa.RecordBatch]) -> None:
+        table = pa.Table.from_batches(batches)
+        columns = {name: types.conform(table[name], types.storage(table[name].type)) for name in table.schema.names}
+        # Concatenation also frees a slice from its parent, which a pickle would take whole.
+        part = {name: pa.chunked_array([pa.concat_arrays(column.chunks)]) for name, column in columns.items()}
+        nbytes = sum(column.nbytes for column in part.values())
+        is_kept = self.memory + nbytes <= self._wanted.memory // 8
+        try:
+            held = packed(part) if is_kept else self._spool.write(part)
+        except OSError as error:
+            raise Error(
+                f"Cannot spool {self.name} to {tempfile.gettempdir()!r}: {error.strerror}. "
+                "Point TMPDIR at a larger disk."
+            ) from error
+        self._parts.append(_Part(held, len(table), nbytes))
+        self.memory += nbytes + 1000 * len(part) if is_kept else 300
+        self.rows += len(table)
+
+    def finish(self) -> None:
+        picked = list(dict.fromkeys(name for _, columns in self._origins for name in columns))
+        self.schema = types.common_schema(self._origins, picked)
+        self.unused = [name for name in self._names if name not in self.schema]
+        self.locate = Locator([where for where, _ in self._origins], np.array(self._starts))
+        self.row_bytes = max(sum(part.nbytes for part in self._parts) / max(self.rows, 1), 1.0)
+        pa.default_memory_pool().release_unused()
+
+    def shards(self, batch_rows: int) -> list[Shard]:
+        shards: list[Shard] = []
+        start = stop = first = 0
+        for k, part in enumerate(self._parts, 1):
+            stop += part.rows
+            if k == len(self._parts) or stop - start + self._parts[k].rows > batch_rows:
+                shards.append(_SpooledShard(self._parts[first:k], range(start, stop), self.schema, self.locate))
+                start, first = stop, k
+        return shards
+
+    def fingerprint(self) -> list[Any]:
+        if self.files:
+            return [[file.path, file.size, file.modified, self.options] for file in self.files]
+        checksums = [[content_checksum(column) for column in restored(part.held).values()] for part in self._parts]
+        return [[self.name, list(self.schema), checksums]]
+
+    def close(self) -> None:
+        self._spool.close()
+
+
+def stream_source(stream: Any, wanted: Wanted) -> SpooledSource:
+    source, reader = SpooledSource("the stream", wanted), pa.RecordBatchReader.from_stream(stream)
+    picked = source.pick(reader.schema.names, source.name, types.index_columns(reader.schema))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        yield pa.RecordBatch.from_arrays([pa.nulls(0, reader.schema.field(name).type) for name in picked], picked)
+        try:
+            yield from (batch.select(picked) for batch in reader)
+        except (OSError, pa.ArrowException) as error:
+            raise Error(f"The stream failed after about {source.rows:,} rows: {error}") from error
+
+    source.add(source.name, batches())
+    source.finish()
+    return source
+
+
+def csv_source(files: list[File], options: CSV, wanted: Wanted, name: str) -> SpooledSource:
+    source, keys = SpooledSource(name, wanted), partitions.key_types(files, wanted)
+    source.files, source.paths = files, [file.path for file in files if file.is_local]
+    source.options = repr(replace(options, path=None))
+    for file in files:
+        source.add(file.name, _csv_batches(source, file, options, wanted, keys))
+        file.check_unchanged()
+    source.finish()
+    return source
+
+
+def _csv_batches(
+    source: SpooledSource, file: File, options: CSV, wanted: Wanted, keys: dict[str, pa.DataType]
+) -> Iterator[pa.RecordBatch]:
+    values, added = partitions.key_values(file), list[str]()
+
+    def pick(names: list[str]) -> list[str]:
+        picked = source.pick([*names, *(key for key in keys if key in values and key not in names)], file.name)
+        added[:] = [name for name in picked if name not in names]
+        return [name for name in picked if name in names]
+
+    with ExitStack() as stack:
+        path = file.path
+        if not file.is_local:
+            copy = stack.enter_context(tempfile.NamedTemporaryFile(suffix=f"-{path.rsplit('/', 1)[-1]}"))
+            shutil.copyfileobj(stack.enter_context(file.filesystem.open_input_file(path)), copy, MIB)
+            copy.flush()
+            path = copy.name
+        memory = wanted.memory * 3 // 4
+        for batch in read_csv(
+            path,
+            options,
+            columns=pick,
+            text=wanted.text,
+            numbers=wanted.numbers,
+            memory=memory,
+            threads=wanted.threads,
+        ):
+            for key in added:
+                batch = batch.append_column(key, partitions.key_column(values[key], keys[key], len(batch)).chunk(0))
+            yield batch
