@@ -1,0 +1,45 @@
+"""One epoch of stochastic descent over the data."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from logitmill.engine.mixing import Mixer, Round
+from logitmill.kernels.columns import Array
+from logitmill.kernels.loss import new_work
+from logitmill.kernels.stochastic import Descent, Rule, descend
+from logitmill.kernels.tiles import new_tile
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """A solver's request to train on every row once."""
+
+    rule: Rule
+    state: Descent
+    frame: Array
+    run_length: int  # Rows move in runs of this many when shuffled. 0 keeps their order.
+    seed: tuple[int, int]
+
+    def key(self) -> list[Any]:
+        return [*self.rule, self.state.coef, self.state.counters, self.run_length, self.seed]
+
+    def run(self, mixer: Mixer) -> list[Array]:
+        """The fields of the state afterwards."""
+        rounds: Generator[Round, None, None]
+        rounds = (
+            mixer.shuffled(self.run_length, np.random.default_rng(self.seed)) if self.run_length else mixer.in_order()
+        )
+        work, pending = new_work(len(self.state.coef)), None
+        with closing(rounds):
+            for batches, runs in rounds:
+                tables, unweighted = np.array([batch.table for batch in batches]), batches[0].weight is None
+                pending = new_tile(tables[0], self.frame), tables, self.frame
+                descend(*pending, runs, unweighted, False, self.rule, self.state, work)
+                del batches
+        if pending is not None:  # No rows, so the tables are not read.
+            descend(*pending, np.empty((0, 3), np.int64), True, True, self.rule, self.state, work)
+        return list(self.state)

@@ -1,0 +1,96 @@
+"""Find which categories nest in which (an ad in its campaign), exactly or nearly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitmill.encoding.batch import Batch
+from logitmill.encoding.levels import recode
+from logitmill.kernels.codes import vote
+from logitmill.kernels.columns import Array
+
+_PAIRS = 1024  # Of rows that share a child level. They measure agreement to about 3%.
+_LEAST_AGREEMENT = 0.5
+_AS_GOOD = 0.05
+
+
+@dataclass(frozen=True)
+class Link:
+    """The level of the column `parent` mostly follows from that of `child`. Both number a batch's codes."""
+
+    child: int
+    parent: int
+    parents: Array  # For each child level, its usual parent level.
+    strays: Array  # For each parent level, the weight of rows that have it but should not, or the reverse.
+
+
+def nesting_pairs(sample: list[Batch], sizes: list[int]) -> list[tuple[int, int]]:
+    """(child, parent) for each column whose level another column, with more levels, mostly settles."""
+    if len(sizes) < 2:
+        return []
+    codes = [np.concatenate([batch.codes[c] for batch in sample]) for c in range(len(sizes))]
+    order = sorted(range(len(sizes)), key=lambda c: (sizes[c], c))
+    agreement = np.zeros((len(sizes), len(sizes)))
+    chance = [float(((np.bincount(column) / len(column)) ** 2).sum()) for column in codes]
+    for rank, child in enumerate(order[1:], 1):
+        rows = np.argsort(codes[child], kind="stable")
+        repeats = np.flatnonzero(np.diff(codes[child][rows]) == 0)
+        repeats = repeats[:: len(repeats) // _PAIRS + 1]
+        first, second = rows[repeats], rows[repeats + 1]
+        for parent in order[:rank] if len(repeats) >= 16 else ():
+            if (1 - chance[parent]) * len(repeats) >= 8:  # Or too few would disagree by chance to tell.
+                same = np.count_nonzero(codes[parent][first] == codes[parent][second]) / len(repeats)
+                agreement[parent, child] = (same - chance[parent]) / (1 - chance[parent])
+    enough = np.maximum(agreement.max(axis=1) - _AS_GOOD, _LEAST_AGREEMENT)
+    return [
+        (next(child for child in order if agreement[parent, child] >= enough[parent]), parent)
+        for parent in order
+        if agreement[parent].max() >= _LEAST_AGREEMENT
+    ]
+
+
+@dataclass(frozen=True)
+class Vote:
+    """The fold that finds each child level's usual parent."""
+
+    pairs: list[tuple[int, int]]
+    sizes: list[int]
+
+    def of(self, batch: Batch) -> list[tuple[Array, Array]]:
+        polls = []
+        for child, parent in self.pairs:
+            polls.append((np.zeros(self.sizes[child], np.int32), np.zeros(self.sizes[child])))
+            vote(
+                batch.codes[child].astype(np.int32),
+                batch.codes[parent].astype(np.int32),
+                np.empty(0),
+                *polls[-1],
+            )
+        return polls
+
+    def merge(self, left: list[tuple[Array, Array]], right: list[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
+        for total, part in zip(left, right, strict=True):
+            vote(np.arange(len(part[0]), dtype=np.int32), *part, *total)
+        return left
+
+
+@dataclass(frozen=True)
+class Strays:
+    """The fold that weighs the rows that break the nesting."""
+
+    pairs: list[tuple[int, int]]
+    sizes: list[int]
+    parents: list[Array]
+
+    def of(self, batch: Batch) -> list[Array]:
+        strays = []
+        for (child, parent), usual in zip(self.pairs, self.parents, strict=True):
+            expected, actual = recode(batch.codes[child], usual), batch.codes[parent]
+            rows = np.flatnonzero(expected != actual)
+            weights = np.ones(len(rows)) if batch.weight is None else batch.weight[rows]
+            both = np.append(expected[rows], actual[rows])
+            strays.append(np.bincount(both, np.tile(weights, 2), self.sizes[parent]).astype(float))
+        return strays
+
+    def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
+        return [total + part for total, part in zip(left, right, strict=True)]

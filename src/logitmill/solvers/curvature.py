@@ -1,0 +1,110 @@
+"""A model of the Hessian, which turns a gradient into a step. BFGS corrects it as the fit goes."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitmill.kernels.columns import Array
+from logitmill.objective.problem import Problem
+from logitmill.objective.sums import Sums
+
+
+@dataclass(frozen=True)
+class Step:
+    change: Array
+    distance: float  # The Newton decrement: the step's length in standard errors.
+    slope: float  # The objective's first-order change along the whole step.
+    move: float  # About the most that it changes any row's margin.
+    steepness: float  # The norm of the gradient, scaled by the ridge penalty where all terms have one.
+
+
+class Curvature(ABC):
+    def __init__(self, problem: Problem, history: int) -> None:
+        self.problem = problem
+        self.pairs: deque[tuple[Array, Array]] = deque(maxlen=history)  # Changes of coefficients and of gradient.
+
+    @abstractmethod
+    def observe(self, coef: Array, sums: Sums) -> None:
+        """Take what a pass says about the curvature at this point."""
+
+    @abstractmethod
+    def solve(self, gradient: Array, free: Array) -> Array:
+        """The model's inverse, on the free coefficients, times a gradient that is zero elsewhere."""
+
+    @abstractmethod
+    def remaining(self, step: Step, contraction: float) -> float:
+        """A cautious estimate of the distance to the optimum after the step."""
+
+    def hessian_wanted(self, step: Step | None, contraction: float, goal: float) -> str | None:
+        """The precision of the exact Hessian that the next pass should gather, if any."""
+        return None
+
+    @property
+    def is_singular(self) -> bool:
+        """Whether the exact Hessian has lost a direction that the step should have used."""
+        return False
+
+    def moved(self, change: Array, gradient_change: Array) -> None:
+        self.pairs.append((change, gradient_change))
+
+    def step(self, coef: Array, gradient: Array) -> Step:
+        """`gradient` includes the ridge penalty's."""
+        problem = self.problem
+        if problem.has_kinks:
+            change, steepest = self._step_with_kinks(coef, gradient)
+            slope = float(np.vdot(gradient, change)) + problem.l1_penalty(coef + change) - problem.l1_penalty(coef)
+        else:
+            steepest = gradient * problem.free
+            change = -self._corrected_solve(steepest, problem.free)
+            slope = float(np.vdot(gradient, change))
+        # Where the slope is a difference of penalties, it rounds to nothing long before the step does.
+        distance = math.sqrt(max(-float(np.vdot(steepest, change)), 0.0))
+        moves = change * problem.reach
+        return Step(change, distance, min(slope, 0.0), math.sqrt(np.vdot(moves, moves)), self._steepness(steepest))
+
+    def _steepness(self, steepest: Array) -> float:
+        return math.inf
+
+    def _corrected_solve(self, gradient: Array, free: Array) -> Array:
+        """The two-loop recursion of L-BFGS (Nocedal, 1980)."""
+        direction, used = gradient.copy(), []
+        for change, response in reversed(self.pairs):
+            change, response = (change * free, response * free) if self.problem.has_kinks else (change, response)
+            if (product := np.vdot(change, response)) > 0:
+                share = np.vdot(change, direction) / product
+                direction -= share * response
+                used.append((change, response, product, share))
+        direction = self.solve(direction * free, free)
+        for change, response, product, share in reversed(used):
+            direction += (share - np.vdot(response, direction) / product) * change
+        return direction
+
+    def steepest(self, coef: Array, gradient: Array) -> Array:
+        """The smallest subgradient. It is zero where a coefficient is right to rest on a kink."""
+        problem = self.problem
+        upward = np.where(coef < problem.upper, gradient + np.where(coef < 0, -problem.l1, problem.l1), np.inf)
+        downward = np.where(coef > problem.lower, gradient + np.where(coef > 0, problem.l1, -problem.l1), -np.inf)
+        return np.asarray(np.minimum(upward, 0) + np.maximum(downward, 0))
+
+    def _step_with_kinks(self, coef: Array, gradient: Array) -> tuple[Array, Array]:
+        """Solve on the working set, and stop each coefficient at its first kink (Andrew and Gao, 2007)."""
+        problem, steepest = self.problem, self.steepest(coef, gradient)
+        is_kinked = (coef == problem.lower) | (coef == problem.upper) | ((coef == 0) & (problem.l1 > 0))
+        side = np.where(coef == 0, -steepest, coef) * (problem.l1 > 0)
+        lower = np.where(side > 0, np.maximum(problem.lower, 0), problem.lower)
+        upper = np.where(side < 0, np.minimum(problem.upper, 0), problem.upper)
+        free, change = ~is_kinked | (steepest != 0), np.zeros_like(coef)
+        for _ in range(4):  # Those that would cross stay at their kink, and the others adapt to that.
+            change = np.where(free, -self._corrected_solve(steepest * free, free), change)
+            wanted = coef + change
+            change = np.minimum(np.maximum(wanted, lower), upper) - coef
+            crossed = free & ((wanted < lower) | (wanted > upper))
+            if not crossed.any():
+                break
+            free = free & ~crossed
+        if np.vdot(steepest, change) >= 0:
+            change = np.where(change * steepest < 0, change, 0.0)
+        return change, steepest

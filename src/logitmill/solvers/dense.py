@@ -1,0 +1,148 @@
+"""Curvature as a full matrix: from a sample at first, and from all rows when that pays."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitmill.kernels.columns import Array
+from logitmill.kernels.quadratic import factorize, minimize_quadratic, substitute
+from logitmill.objective.problem import Problem
+from logitmill.objective.sums import Sums
+from logitmill.solvers.curvature import Curvature, Step
+
+_CHEAP = 4  # In passes. A Hessian that costs less is gathered whenever it would help.
+_SINGLE_ERROR = 1e-7  # In a Hessian of float32 products, relative to its diagonal.
+_SINGLE_PIVOT = 1e-3  # Such a Hessian is used only if no pivot is a smaller share of its diagonal.
+_SINGLE_REACH = 1e6  # In spreads. Beyond it, products of an outlier might overflow.
+
+
+class Factor:
+    """The Cholesky factor of a matrix on some of its terms."""
+
+    def __init__(self, matrix: Array, terms: Array) -> None:
+        self.terms, self.lower = terms, np.zeros((len(terms), len(terms)))
+        factorize(matrix, terms, 0.0, self.lower)
+        diagonal = matrix.diagonal()[terms]
+        self.pivots = self.lower.diagonal() ** 2 / np.where(diagonal > 0, diagonal, 1)  # 0 for a dependent term.
+
+    def solve(self, vector: Array) -> Array:
+        part, result = vector.ravel()[self.terms], np.zeros(vector.size)
+        substitute(self.lower, part)
+        result[self.terms] = part
+        return result.reshape(vector.shape)
+
+
+def identified(problem: Problem) -> Array:
+    """The free coefficients, less the last class's where only differences between classes count."""
+    free = problem.free.copy()
+    free[-1] &= ~problem.shiftable
+    return free
+
+
+@dataclass(frozen=True)
+class HessianPolicy:
+    cost: float  # Of an exact Hessian, in passes.
+    allows_single: bool
+
+
+class DenseCurvature(Curvature):
+    def __init__(
+        self, problem: Problem, policy: HessianPolicy, estimate: Callable[[Array], Array] | None = None
+    ) -> None:
+        """`estimate` gives a Hessian at a point without a pass. It is used until a pass brings one."""
+        super().__init__(problem, history=30)
+        self._policy, self._estimate, self._free = policy, estimate, identified(problem)
+        self._matrix: Array | None = None
+        self._factor: Factor | None = None
+        self._error = math.inf  # A bound on the matrix's relative error here. Infinite if it is an estimate.
+        self._asked: str | None = None
+        self._age, self._is_conditioned = 0, False
+
+    def observe(self, coef: Array, sums: Sums) -> None:
+        if sums.hessian is not None:
+            self._adopt(sums.hessian)
+            assert self._factor is not None
+            is_single, pivot = (
+                self._asked == "float32",
+                float(self._factor.pivots[: self._free[0].sum()].min(initial=1)),
+            )
+            self._error = _SINGLE_ERROR / max(pivot, 1e-300) if is_single else 0.0
+        elif self._matrix is None:
+            assert self._estimate is not None
+            self._adopt(self._estimate(coef).copy())
+
+    def _adopt(self, hessian: Array) -> None:
+        hessian.flat[:: len(hessian) + 1] += np.tile(self.problem.l2, len(self._free))
+        self._matrix, self._factor = hessian, None  # Frees the old factor before the new one is made.
+        self._factor, self._age = Factor(hessian, np.flatnonzero(self._free)), 0
+        # Later classes of a softmax have small pivots by construction, and those hold in any precision.
+        self._is_conditioned = self._factor.pivots[: self._free[0].sum()].min(initial=1) > _SINGLE_PIVOT
+        self.pairs.clear()
+
+    @property
+    def precision(self) -> str:
+        encoding = self.problem.encoding
+        if self._policy.allows_single and self._is_conditioned and encoding.n_slots == 1 + encoding.n_dense:
+            return "float32" if (self.problem.reach[1:] < _SINGLE_REACH * encoding.frame[2]).all() else "float64"
+        return "float64"
+
+    @property
+    def is_singular(self) -> bool:
+        return self._error == 0 and self._has_gaps and not self.problem.has_kinks
+
+    @property
+    def _has_gaps(self) -> bool:
+        return self._factor is not None and not self._factor.pivots.all()
+
+    def moved(self, change: Array, gradient_change: Array) -> None:
+        # A row's curvature changes by at most the factor exp(the change in its margin).
+        self._error += math.expm1(min(float(np.linalg.norm(change * self.problem.reach)), 50))
+        self._age += 1
+        if not self.problem.has_kinks:
+            super().moved(change * self._free, gradient_change * self._free)
+        elif (product := np.vdot(change, gradient_change)) > 0:
+            assert self._matrix is not None
+            expected = self._matrix @ change.ravel()
+            if (curvature := expected @ change.ravel()) > 0:
+                self._matrix -= np.outer(expected, expected / curvature)
+                self._matrix += np.outer(gradient_change, gradient_change / product)
+
+    def solve(self, gradient: Array, free: Array) -> Array:
+        assert self._factor is not None
+        return self._factor.solve(gradient)
+
+    def _step_with_kinks(self, coef: Array, gradient: Array) -> tuple[Array, Array]:
+        problem, size = self.problem, coef.size
+        lower, upper = (np.where(self._free, bound, coef).ravel() for bound in (problem.lower, problem.upper))
+        point, room = coef.flatten(), (np.empty(size, np.int64), np.empty(size), np.empty((size, size)))
+        assert self._matrix is not None
+        minimize_quadratic(self._matrix, np.tile(problem.l1, len(coef)), lower, upper, point, gradient.flatten(), *room)
+        change = point.reshape(coef.shape) - coef
+        return change, -(self._matrix @ change.ravel()).reshape(coef.shape)
+
+    def _shrinkage(self, step: Step, contraction: float) -> float:
+        """The share of the distance that a step leaves."""
+        if self._has_gaps and self._error > 1 and not self.problem.has_kinks:
+            return math.inf
+        seen = 10.0 if math.isnan(contraction) or contraction > 0.5 else max(2 * contraction, 0.1)
+        return min(self._error + step.move / 2, seen)
+
+    def remaining(self, step: Step, contraction: float) -> float:
+        shrinkage = self._shrinkage(step, contraction)
+        return step.distance * shrinkage if shrinkage < math.inf else math.inf
+
+    def hessian_wanted(self, step: Step | None, contraction: float, goal: float) -> str | None:
+        if step is None:
+            is_wanted = self._estimate is None or self._matrix is not None
+        elif self._shrinkage(step, contraction) == math.inf:
+            is_wanted = True
+        elif self._policy.cost <= _CHEAP:
+            after = self._error + step.move
+            is_wanted = step.distance * self._shrinkage(step, contraction) * min(after, 1) > goal
+        else:
+            steps_left = math.log(max(step.distance / goal, 1)) / -math.log(min(max(contraction, 1e-9), 0.99))
+            is_wanted = self._age >= 2 and (steps_left > self._policy.cost + 2 or self._age > 2 * self._policy.cost)
+        self._asked = self.precision if is_wanted else None
+        return self._asked

@@ -1,0 +1,82 @@
+"""The exact solver: Newton's method on a model of the curvature, with a line search as its safeguard."""
+
+import math
+
+import numpy as np
+
+from logitmill.kernels.columns import Array
+from logitmill.objective.problem import Problem
+from logitmill.objective.sums import Request
+from logitmill.solvers.curvature import Curvature
+from logitmill.solvers.loop import Goal, Point, Solver, Status
+
+ROUNDING = 1e-13  # Relative. Changes of a summed objective below this may be noise.
+_SUFFICIENT = 1e-4  # Armijo's share of the predicted decrease.
+_BACKTRACKS = 40
+# The quadratic model, and so any estimate of the distance, holds only if no margin has further to go.
+_LOCAL_MOVE = 0.3
+# Steps that still move margins, yet gain less than this share of the null loss, head for infinity.
+_FLAT = 1e-11
+
+
+def landed(problem: Problem, coef: Array, change: Array) -> Array:
+    """coef + change, exactly on the bound that it was aimed at."""
+    point = coef + change
+    if problem.has_kinks:
+        for bound in (problem.lower, problem.upper):
+            point = np.where(change == bound - coef, bound, point)
+    return point
+
+
+def _is_unchecked(problem: Problem, change: Array) -> bool:
+    """Whether a step moves margins by way of terms that have no penalty."""
+    moves = (change * problem.reach)[:, problem.unpenalized]
+    return bool(problem.unpenalized[1:].any() and np.linalg.norm(moves) >= _LOCAL_MOVE)
+
+
+def newton(problem: Problem, start: Array, curvature: Curvature, goal: Goal) -> Solver:
+    coef, contraction, before, best, idle = start, math.nan, math.nan, math.inf, 0
+    sums = yield Request(coef, problem.split, curvature.hessian_wanted(None, contraction, 0))
+    value, gradient = sums.loss + problem.penalty(coef), sums.gradient + problem.l2 * coef
+    while True:
+        curvature.observe(coef, sums)
+        step = curvature.step(coef, gradient)
+        contraction, before = step.distance / before if before else 0.0, step.distance
+        remaining, wanted, promised = (
+            curvature.remaining(step, contraction),
+            goal.wanted(value),
+            goal.promised(value),
+        )
+        is_local, is_flat = step.move < _LOCAL_MOVE, step.distance**2 < _FLAT * problem.null_loss
+        is_close = is_local and remaining + step.distance <= promised
+        idle, best = (0, step.distance) if step.distance < 0.9 * best else (idle + 1, best)
+
+        if not is_local and (is_flat or curvature.is_singular) and _is_unchecked(problem, step.change):
+            yield Point(coef, value, math.inf, Status.UNBOUNDED, direction=step.change)
+        yield Point(coef, value, step.distance, if_stopped=Status.CONVERGED if is_close else Status.OUT_OF_STEPS)
+
+        # The last step needs no pass if the model predicts both the point and its value well enough.
+        is_predictable = step.distance * remaining <= 5 * promised**2 or step.distance * remaining <= 5e-9 * value
+        is_rounded = idle >= 3 and step.distance**2 < ROUNDING * value
+        if is_local and ((remaining <= wanted and is_predictable) or is_rounded):
+            status = Status.CONVERGED if min(remaining, step.distance) <= promised else Status.STALLED
+            predicted = value + step.slope + step.distance**2 / 2
+            yield Point(landed(problem, coef, step.change), predicted, min(remaining, step.distance), status)
+
+        length, hessian = 1.0, curvature.hessian_wanted(step, contraction, wanted)
+        for _ in range(_BACKTRACKS):
+            trial = landed(problem, coef, step.change) if length == 1 else coef + length * step.change
+            del sums
+            sums = yield Request(trial, problem.split, hessian)
+            gain = sums.loss + problem.penalty(trial) - value
+            if gain <= _SUFFICIENT * length * step.slope + ROUNDING * value:
+                break
+            # The minimum of the parabola, or at once a length that keeps the margins within reason.
+            shorter = -step.slope * length / (2 * (gain - length * step.slope)) if math.isfinite(gain) else 0.0
+            length = min(length * min(max(shorter, 0.1), 0.5), max(30 / step.move, length * 1e-4))
+            hessian = curvature.hessian_wanted(None, contraction, wanted)
+        else:
+            yield Point(coef, value, step.distance, Status.CONVERGED if is_close else Status.STALLED)
+        new_gradient = sums.gradient + problem.l2 * trial
+        curvature.moved(trial - coef, new_gradient - gradient)
+        coef, value, gradient = trial, value + gain, new_gradient

@@ -1,0 +1,180 @@
+"""Curvature for more terms than a matrix can hold.
+
+The model keeps the Hessian's diagonal, and the structure behind its slow directions. Raise a parent
+(the intercept, a campaign) and lower its children (a column's levels, the ads), and only the penalty
+notices. So each column is centred, and nested columns are eliminated from the finest to the coarsest.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitmill.kernels.columns import Array
+from logitmill.objective.nesting import Link
+from logitmill.objective.problem import Problem
+from logitmill.objective.sums import Sums
+from logitmill.solvers.curvature import Curvature, Step
+from logitmill.solvers.dense import Factor
+
+_RIGID = 1e9  # Times its curvature: the penalty that stands in for a level that may not move.
+_FLOOR = 1e-7  # Likewise, the least penalty, which keeps an unpenalised column solvable.
+_SETTLED = 0.05  # Once margins move less than this, the dense block is not sampled again.
+# How far the model may overstate the curvature in some direction that the steps have not yet met.
+_DOUBT, _DOUBT_WITH_KINKS = 1000, 30
+
+
+@dataclass(frozen=True)
+class _Column:
+    """Solves (diag(D) - D D' / sum(D) + diag(penalty)) x = v, by Sherman and Morrison's formula."""
+
+    penalty: Array
+    inverse: Array
+    share: Array
+    passed_on: Array  # The curvature that the column's parents are left with.
+
+    @classmethod
+    def of(cls, curvature: Array, penalty: Array, free: Array) -> "_Column":
+        penalty = np.where(free, np.maximum(penalty, _FLOOR * curvature), _RIGID * curvature) + 1e-100
+        inverse = 1 / (curvature + penalty)
+        share = curvature * inverse
+        return cls(penalty, inverse, share, share * penalty)
+
+    def solve(self, vector: Array) -> Array:
+        return np.asarray(
+            vector * self.inverse + self.share * (self.share @ vector / max(self.passed_on.sum(), 1e-100))
+        )
+
+
+class _Output:
+    """The model for one output, with the intercept eliminated."""
+
+    def __init__(self, problem: Problem, links: list[Link], diagonal: Array, dense: Array | None, free: Array) -> None:
+        encoding, self.total = problem.encoding, max(diagonal[0], 1e-300)
+        self._dense = slice(1, 1 + encoding.n_dense)
+        self._spans = [encoding.spans[block.input.name] for block in encoding.sections[1]]
+        self._sparse = slice(self._spans[-1].stop if self._spans else self._dense.stop, None)
+        # With L1 the working set can be singular. Its penalty bends on the scale of a coefficient, so use that.
+        penalty = problem.l2 + problem.l1 / 10
+        self._links, self._is_centred = links, bool(free[0])
+        self._order = sorted(range(len(self._spans)), key=lambda c: (self._spans[c].stop - self._spans[c].start, c))[
+            ::-1
+        ]
+
+        mean, variance = encoding.statistics[:2]
+        self._means = diagonal / self.total
+        self._means[0] = 0
+        self._means[self._sparse] = mean[self._sparse]
+        self._scales = np.maximum(diagonal - self.total * self._means**2, diagonal / 10) + penalty + 1e-100
+        self._factor = None
+        if dense is None:
+            self._means[self._dense] = (mean - encoding.slot_centres)[self._dense]
+            self._scales[self._dense] = (self.total * variance + penalty + 1e-100)[self._dense]
+        else:
+            means = self._means[self._dense] = dense[0, 1:] / max(dense[0, 0], 1e-300)
+            block = self.total * (dense[1:, 1:] / max(dense[0, 0], 1e-300) - np.outer(means, means))
+            # The sample may have missed a column's rare values.
+            least = np.maximum(self.total * variance[self._dense] / 100 - block.diagonal(), 0)
+            block += np.diag(penalty[self._dense] + least + 1e-10 * block.diagonal())
+            self._factor = Factor(block, np.flatnonzero(free[self._dense]))
+
+        curvatures = [diagonal[span] for span in self._spans]
+        self._columns: dict[int, _Column] = {}
+        for c in self._order:
+            column = self._columns[c] = _Column.of(curvatures[c], penalty[self._spans[c]], free[self._spans[c]])
+            for link in self._from(c):
+                inherited = np.bincount(link.parents, column.passed_on, len(link.strays))
+                curvatures[link.parent] = inherited + link.strays * (self.total / problem.classes.total_weight)
+        self._towards_intercept = None if self._is_centred else self._solve_centred(self._means)
+
+    def _from(self, child: int) -> list[Link]:
+        return [link for link in self._links if link.child == child]
+
+    def _solve_centred(self, vector: Array) -> Array:
+        out = vector / self._scales
+        if self._factor is not None:
+            out[self._dense] = self._factor.solve(vector[self._dense])
+        own = [vector[span] for span in self._spans]
+        for c in self._order:
+            if links := self._from(c):
+                absorbed = vector[self._spans[c]] - self._columns[c].penalty * self._columns[c].solve(own[c])
+                for link in links:
+                    own[link.parent] = own[link.parent] - np.bincount(link.parents, absorbed, len(link.strays))
+        effects: dict[int, Array] = {}  # Each level's coefficient plus those of its usual ancestors.
+        for c in reversed(self._order):
+            column, links = self._columns[c], self._from(c)
+            inherited = sum(effects[link.parent][link.parents] for link in links)
+            effects[c] = column.solve(own[c] + column.penalty * inherited if links else own[c])
+            out[self._spans[c]] = effects[c] - inherited
+        out[0] = 0
+        return out
+
+    def centred(self, gradient: Array) -> Array:
+        return np.asarray(gradient - self._means * gradient[0])
+
+    def solve(self, gradient: Array, free: Array) -> Array:
+        out = self._solve_centred(self.centred(gradient)) * free
+        if self._towards_intercept is None:
+            out[0] = gradient[0] / self.total - self._means @ out
+            return out
+        pull = self._means @ out / (1 / self.total + self._means @ self._towards_intercept)
+        return np.asarray((out - pull * self._towards_intercept) * free)
+
+
+class StructuredCurvature(Curvature):
+    def __init__(
+        self, problem: Problem, links: list[Link], dense: Callable[[Array], Array] | None, history: int
+    ) -> None:
+        """`dense` estimates the Hessian of the intercept and the dense terms at a point."""
+        super().__init__(problem, history)
+        self._links, self._sample_dense = links, dense
+        self._dense: Array | None = None
+        self._diagonal = np.empty((0, 0))
+        self._drift = math.inf
+        self._outputs: list[_Output] = []
+        self._free: Array | None = None
+
+    def observe(self, coef: Array, sums: Sums) -> None:
+        self._diagonal, self._free = sums.diagonal, None
+        if self._sample_dense is not None and self._drift > _SETTLED:
+            size = 1 + self.problem.encoding.n_dense
+            self._dense, self._drift = self._sample_dense(coef).reshape(len(coef), size, len(coef), size), 0.0
+
+    def moved(self, change: Array, gradient_change: Array) -> None:
+        super().moved(change, gradient_change * self.problem.free)
+        self._drift += math.sqrt(
+            max(float(np.vdot(change, gradient_change)), 0) / max(self._diagonal[:, 0].sum(), 1e-300)
+        )
+
+    def solve(self, gradient: Array, free: Array) -> Array:
+        problem = self.problem
+        if free is not self._free:
+            self._free, self._outputs = free, []
+            for k in range(len(free)):
+                dense = None if self._dense is None else self._dense[k, :, k]
+                self._outputs.append(_Output(problem, self._links, self._diagonal[k], dense, free[k]))
+        if len(free) == 1:
+            return self._outputs[0].solve(gradient[0], free[0])[None]
+        # The loss ignores a shift of all classes. Where nothing else tells them apart, neither does the step.
+        is_even = free.all(axis=0) & (problem.l1 == 0) & (problem.shiftable | (not problem.has_kinks))
+        gradient = gradient - gradient.mean(axis=0) * is_even
+        out = np.array([output.solve(*given) for output, *given in zip(self._outputs, gradient, free, strict=True)])
+        return np.asarray(out - out.mean(axis=0) * is_even)
+
+    def _steepness(self, steepest: Array) -> float:
+        """The Hessian is at least the ridge penalty, so this bounds the distance, whatever the model misses."""
+        problem, bound = self.problem, 0.0
+        if (problem.free[:, 1:] & (problem.l2[1:] == 0)).any():
+            return math.inf
+        dense = slice(1, 1 + problem.encoding.n_dense)
+        stiffness = np.where(problem.l2 > 0, problem.l2, np.inf)
+        # A penalty says little about a column in large units, so these count as a little of their own curvature.
+        stiffness[dense] += self._diagonal[:, 0].min() * problem.encoding.frame[2] ** 2 / _DOUBT**2
+        for output, gradient in zip(self._outputs, steepest, strict=True):
+            centred = output.centred(gradient)
+            bound += gradient[0] ** 2 / output.total + float(centred @ (centred / stiffness))
+        return math.sqrt(bound)
+
+    def remaining(self, step: Step, contraction: float) -> float:
+        return min(step.steepness, step.distance * (_DOUBT_WITH_KINKS if self.problem.has_kinks else _DOUBT))
