@@ -48,9 +48,7 @@ def descend(X: np.ndarray, y: np.ndarray, learning_rate: float, steps: int) -> D
     return _descend(lambda: blocks, X.shape[1], learning_rate, steps)
 
 
-def descend_streamed(
-    path: Path, label: str, learning_rate: float, steps: int, dtype: type = np.float32
-) -> Descent:
+def descend_streamed(path: Path, label: str, learning_rate: float, steps: int, dtype: type = np.float32) -> Descent:
     """On a Parquet file, which every step reads again in pyarrow's batches."""
     file = pq.ParquetFile(path, pre_buffer=False)
     names = [name for name in file.schema_arrow.names if name != label]

@@ -53,9 +53,7 @@ def data_file(folder: Path, job: Job, scale: float) -> Path:
     return path
 
 
-def race(
-    job: Job, names: Sequence[str], folder: Path, scale: float, repeats: int, cap: float
-) -> dict[str, Result]:
+def race(job: Job, names: Sequence[str], folder: Path, scale: float, repeats: int, cap: float) -> dict[str, Result]:
     path, warm_up_path = data_file(folder, job, scale), data_file(folder, job, scale * WARM_UP_SCALE)
     _warm_page_cache(path)
     results = {name: Result() for name in names}

@@ -12,9 +12,7 @@ from bench.jobs import JOBS, MIB, OURS, Job
 from bench.race import Result
 
 START, END = "<!-- bench:start -->", "<!-- bench:end -->"
-HEADER = (
-    "| Job | logitmill | Peers | Speed-up (range) | Target | Met |\n| --- | --- | --- | --- | --- | --- |"
-)
+HEADER = "| Job | logitmill | Peers | Speed-up (range) | Target | Met |\n| --- | --- | --- | --- | --- | --- |"
 PACKAGES = {"dask-glm", "glum", "numba", "numpy", "pyarrow", "scikit-learn", "statsmodels", "vowpalwabbit"}
 EXACT = 1e-6  # How near the optimum a peer must come, relative to it.
 OUR_EXACT = 1e-9

@@ -18,9 +18,7 @@ def draw_zipf(rng: np.random.Generator, levels: int, rows: int) -> np.ndarray:
     return rng.choice(levels, size=rows, p=frequency / frequency.sum())
 
 
-def write_clicks(
-    path: Path, rows: int, *, row_group_rows: int, seed: int, nested_share: float = 0.0
-) -> Truth:
+def write_clicks(path: Path, rows: int, *, row_group_rows: int, seed: int, nested_share: float = 0.0) -> Truth:
     """A share of the rows obeys the nesting; in the others every column is drawn on its own."""
     model = np.random.default_rng(seed)
     count_coef = model.normal(0, 0.15, len(COUNT_NAMES))

@@ -266,9 +266,7 @@ def test_what_the_standard_library_writes_comes_back(tmp_path, seed):
         lambda: date.fromordinal(rng.randint(700_000, 740_000)),
     ]
     rng.shuffle(makers)
-    rows = [
-        [None if i and rng.random() < 0.1 else make() for i, make in enumerate(makers)] for _ in range(60)
-    ]
+    rows = [[None if i and rng.random() < 0.1 else make() for i, make in enumerate(makers)] for _ in range(60)]
     with open(tmp_path / "data.csv", "w", newline="", encoding="utf-8") as file:
         quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
         csv.writer(file, delimiter=rng.choice(",;\t|"), quoting=quoting).writerows([list("pqrs"), *rows])

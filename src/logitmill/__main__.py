@@ -1,0 +1,3 @@
+from logitmill.cli import main
+
+main()

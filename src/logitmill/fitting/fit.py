@@ -1,0 +1,140 @@
+"""Fit one model."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from logitmill.encoding.layout import Encoding
+from logitmill.fitting.diagnoses import report_outcome, without_aliased
+from logitmill.fitting.session import Session
+from logitmill.fitting.strategy import Strategy
+from logitmill.kernels.columns import Array
+from logitmill.model import Model, Record, Step
+from logitmill.objective.problem import Problem, build_problem
+from logitmill.solvers.descent import scaled_descent, textbook_descent
+from logitmill.solvers.loop import Outcome, Point, Solver, Status, drive
+from logitmill.solvers.options import GD, SGD
+from logitmill.solvers.stochastic import Course, stochastic_descent
+
+
+def problem_of(session: Session, alpha: float) -> Problem:
+    settings, learned = session.settings, session.learned
+    penalty = alpha, settings.l1_ratio, settings.standardize, settings.unpenalized
+    return build_problem(learned.encoding, learned.classes, *penalty, settings.bounds)
+
+
+def step_limit(strategy: Strategy) -> int:
+    settings, rows = strategy.session.settings, strategy.session.learned.rows
+    if isinstance(settings.solver, SGD):
+        return settings.max_iter or min(max(2_000_000 // rows, 10), 1000)
+    return settings.max_iter or (200 if strategy.is_dense and settings.solver is None else 1000)
+
+
+def _carried_over(earlier: Model, problem: Problem) -> Array | None:
+    """An earlier model's coefficients, matched by name. None if its classes were others."""
+    encoding: Encoding = problem.encoding
+    if earlier.classes.values != problem.classes.values:
+        return None
+    own, slots = (
+        earlier.own_coef,
+        {name: slot for slot, name in enumerate(earlier.encoding.slot_names()) if name},
+    )
+    sources = np.array([0, *(slots.get(name, -1) for name in encoding.slot_names()[1:])])
+    start = problem.clipped(encoding.to_centred(problem.clipped(np.where(sources >= 0, own[:, sources], 0.0))))
+    if not problem.has_kinks and len(start) > 1:
+        start -= start.mean(axis=0)
+    return start
+
+
+def _solver(strategy: Strategy, problem: Problem, start: Array | None, earlier_rows: int, epochs: int) -> Solver:
+    session, goal = strategy.session, strategy.goal
+    options, learned = session.settings.solver, session.learned
+    if options is None:
+        if start is None:
+            return strategy.exact_solver(problem, *strategy.pilot(problem, problem.null_model()))
+        return strategy.exact_solver(problem, start, None)
+    if start is None:
+        start = problem.null_model()
+        if options.learning_rate is not None:
+            start = learned.encoding.to_centred(problem.clipped(np.zeros_like(start)))
+    if isinstance(options, GD):
+        if options.learning_rate is None:
+            return scaled_descent(problem, start, strategy.gauge(problem), goal)
+        return textbook_descent(problem, start, options.learning_rate, strategy.gauge(problem), goal)
+    course = Course(learned.rows, learned.weight, epochs, session.settings.random_state, earlier_rows)
+    return stochastic_descent(problem, start, options, course, strategy.dense_gram, strategy.gauge(problem), goal)
+
+
+def conventional(problem: Problem, coef: Array) -> Array:
+    """Where only differences between classes count, make them sum to zero, as scikit-learn does."""
+    if not problem.shiftable.any():
+        return coef
+    coef = coef - coef.mean(axis=0) * problem.shiftable
+    coef[:, 0] -= problem.encoding.to_own_units(coef)[:, 0].mean() * problem.shiftable[0]
+    return np.asarray(coef)
+
+
+class History:
+    """Notes each step, and shows it on the progress bar."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self.steps = session, list[Step]()
+
+    def __call__(self, step: int, point: Point) -> None:
+        data, objective = self._session.data, point.value / self._session.learned.classes.total_weight
+        if step:
+            self.steps.append(
+                Step(step, data.passes, objective, point.distance, time.perf_counter() - self._session.began)
+            )
+        if objective == objective:
+            data.monitor.improved(objective)
+
+
+def finished_model(session: Session, problem: Problem, outcome: Outcome, history: list[Step], message: str) -> Model:
+    settings, learned, source = session.settings, session.learned, session.data.source
+    roles = {
+        role: given if isinstance(given, str) else None
+        for role, given in vars(session.recipe.roles).items()
+        if given is not None
+    }
+    record = Record(
+        settings.parameters(),
+        roles,
+        outcome.point.value / problem.weight,
+        outcome.status == Status.CONVERGED,
+        message,
+        outcome.steps,
+        session.data.passes,
+        learned.rows,
+        learned.left_out,
+        [name for name in source.unused if name not in session.recipe.columns],
+        history,
+    )
+    return Model.of(problem, conventional(problem, outcome.point.coef), record)
+
+
+def fit_model(session: Session, earlier: Model | None = None, is_partial: bool = False) -> Model:
+    """`earlier` gives the start. With `is_partial`, this is one more epoch of its training."""
+    settings, strategy, history = session.settings, Strategy(session), History(session)
+    problem = problem_of(session, settings.alpha)
+    if settings.solver is None:
+        problem = without_aliased(strategy, problem)
+    start = None if earlier is None else _carried_over(earlier, problem)
+    earlier_rows, max_iter = earlier.record.rows if earlier and is_partial else 0, step_limit(strategy)
+    solver = _solver(strategy, problem, start, earlier_rows, max_iter)
+    (outcome,) = drive([solver], session.answer, max_iter, lambda _, step, point: history(step, point))
+    if is_partial and outcome.status == Status.OUT_OF_STEPS:
+        message = "It was trained by partial_fit."
+    else:
+        message = report_outcome(outcome, problem, getattr(settings.solver, "learning_rate", None))
+    model = finished_model(session, problem, outcome, history.steps, message)
+    if earlier and is_partial:
+        before, now = earlier.record, model.record
+        steps = [
+            *before.history[-999:],
+            *(replace(step, iteration=before.n_iter + 1) for step in now.history),
+        ]
+        record = replace(now, rows=before.rows + now.rows, n_iter=before.n_iter + 1, history=steps)
+        model = replace(model, record=record)
+    return model

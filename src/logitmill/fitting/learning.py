@@ -1,0 +1,158 @@
+"""The first pass over the data, and what is learned from it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from logitmill.encoding.classes import Classes, learn_classes
+from logitmill.encoding.features import MAX_TERMS
+from logitmill.encoding.layout import ENCODING_TYPES, Encoding
+from logitmill.encoding.learn import learn_encoding
+from logitmill.encoding.levels import Coded, Keys
+from logitmill.encoding.quantiles import Histogram
+from logitmill.encoding.recipe import Recipe, natural_kind
+from logitmill.encoding.rows import Labels, Rows, Sparse
+from logitmill.encoding.survey import GROUP, TIME, Findings, Survey
+from logitmill.engine.budget import Needs, sample_rows
+from logitmill.engine.dataset import Dataset
+from logitmill.errors import Error, warn
+from logitmill.fitting.settings import Settings
+from logitmill.kernels.tiles import PITCH
+from logitmill.sources.base import MIB
+
+_ALL_IS_SAMPLE = 4096  # Rows.
+_LEVEL_BYTES = 150  # Beside copies of its text: a level's index entries, weight, and sorting.
+_FIT_BYTES = 300  # The least that solving adds for each term.
+_ID_SHARE = 0.5  # A column with more levels than this for each row is taken to go on that way.
+
+
+@dataclass(frozen=True)
+class Learned:
+    encoding: Encoding
+    classes: Classes
+    sample: list[Rows]
+    rows: int
+    weight: float  # Of these rows, with class weights.
+    left_out: tuple[int, ...]  # Rows with no label, with no weight, and with a missing number.
+    groups: Keys | None
+    times: Histogram | None
+
+
+LEARNED_TYPES = (*ENCODING_TYPES, Classes, Learned, Rows, Coded, Sparse, Labels, Histogram)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What `partial_fit` builds on."""
+
+    labels: list[Any] | None
+    encoding: Encoding | None = None
+    classes: Classes | None = None
+
+
+def has_levels(recipe: Recipe) -> bool:
+    return any(not given.is_dense for given in recipe.inputs)
+
+
+def _sample_size(recipe: Recipe, data: Dataset, limit: int) -> int:
+    """Its Hessian errs by about sqrt(terms / rows), which is how much of the distance a step leaves."""
+    if data.rows <= _ALL_IS_SAMPLE:
+        return sample_rows(data.source, data.rows, limit)
+    numbers = sum(given.size for given in recipe.inputs if given.is_dense)
+    wanted = max(32_768 if has_levels(recipe) else 100_000, 100 * numbers)
+    return sample_rows(data.source, min(wanted, max(data.rows // 8, _ALL_IS_SAMPLE)), limit)
+
+
+def survey_needs(recipe: Recipe, data: Dataset, limit: int, level_bytes: int = 0) -> Needs:
+    sample = int(1.5 * _sample_size(recipe, data, limit) * data.source.row_bytes)
+    sums = sum(32 * given.size for given in recipe.inputs if given.kind in ("hashed", "sparse"))
+    sums += sum(4 * MIB for given in recipe.inputs if given.kind == "binned")
+    scratch = 24 * PITCH + has_levels(recipe) * 64 * data.batch_rows
+    return Needs(sample + 2 * sums + level_bytes, 3 * sums + scratch)
+
+
+class _LevelWatch:
+    """Makes room for the level tables as they grow, and refuses early what cannot end well."""
+
+    def __init__(self, recipe: Recipe, data: Dataset) -> None:
+        self._recipe, self._data, self._reserved = recipe, data, 0
+
+    def __call__(self, found: Findings) -> None:
+        sizes = {name: _LEVEL_BYTES * len(t.keys) + 4 * len(t.keys.data) for name, t in found.tallies.items()}
+        if sum(sizes.values()) <= max(self._reserved, MIB):
+            return
+        data, largest = self._data, max(sizes, key=sizes.__getitem__)
+        levels, self._reserved = len(found.tallies[largest].keys), sum(sizes.values()) * 5 // 4
+        growth = data.rows / found.rows if levels > _ID_SHARE * found.rows >= 25_000 else 1
+        title = self._recipe.roles.title("group") if largest == GROUP else f"column {largest!r}"
+        purpose = f"{title}, with {levels:,} different values in {found.rows:,} rows"
+        advice = f" If it is an id, put it in exclude. Or fold it into buckets with hashed={{{largest!r}: 262144}}."
+        advice = "" if largest == GROUP else advice
+        if levels * growth > MAX_TERMS:
+            raise Error(f"The limit of {MAX_TERMS:,} levels is too low for {purpose}.{advice}")
+        expected = self._reserved + int((growth - 1) * sizes[largest] + _FIT_BYTES * levels * growth * (growth > 1))
+        try:
+            data.require(lambda limit: survey_needs(self._recipe, data, limit, expected), purpose)
+        except Error as error:
+            raise Error(f"{error}{advice}") from None
+        data.reserve(lambda limit: survey_needs(self._recipe, data, limit, self._reserved), purpose, during_pass=True)
+
+
+def _report_left_out(found: Findings, recipe: Recipe, name: str) -> None:
+    unlabelled, weightless, gappy = found.left_out
+    reasons = [f"{unlabelled:,} with a null in {recipe.roles.title('label')}"] * bool(unlabelled)
+    reasons += [f"{gappy:,} with a missing number"] * bool(gappy)
+    if not found.rows:
+        reasons += [f"{weightless:,} with a weight of zero"] * bool(weightless)
+        raise Error(f"There are no rows to fit in {name}" + (f", but for {' and '.join(reasons)}." if reasons else "."))
+    if unlabelled:
+        warn(f"Rows were left out of the fit: {' and '.join(reasons)}.")
+
+
+def learn(recipe: Recipe, data: Dataset, settings: Settings, earlier: Earlier | None) -> Learned:
+    if not data.rows:
+        raise Error(f"There are no rows to fit in {data.source.name}.")
+    purpose = f"reading {data.source.name}"
+    spare = has_levels(recipe) * min(data.limit // 8, 64 * MIB)  # Threads cannot be called off once a pass has begun.
+    spare *= data.fits(survey_needs(recipe, data, data.limit, spare))
+    data.reserve(lambda limit: survey_needs(recipe, data, limit, spare), purpose)
+    share = _sample_size(recipe, data, data.limit) / data.rows
+    found = data.fold(Survey(recipe, share, data.source.locate), _LevelWatch(recipe, data))
+    _report_left_out(found, recipe, data.source.name)
+    found.join_loose()
+
+    counts, before = dict(found.labels), earlier and earlier.classes
+    if before and before.one_against_rest:
+        event = counts.pop(before.values[1], 0 * before.weights)
+        counts = dict(zip(before.values, (sum(counts.values(), 0 * event), event), strict=True))
+    declared = None if earlier is None else earlier.labels
+    classes = learn_classes(counts, recipe.roles, settings.positive, settings.class_weight, declared)
+    weight = classes.total_weight
+    if before:
+        classes = before.extended(classes)
+
+    features, schema = settings.features, data.source.schema
+    is_free = settings.alpha == 0
+    unpenalized = {given.name for given in recipe.inputs if is_free or given.name in settings.unpenalized}
+    numeric = {name for name in schema if name in features.categorical or _holds_numbers(schema[name])}
+    groups = found.tallies.pop(GROUP).in_order(False)[0] if GROUP in found.tallies else None
+    encoding = learn_encoding(
+        recipe,
+        found,
+        found.sample,
+        features,
+        unpenalized,
+        settings.fit_intercept,
+        numeric,
+        earlier.encoding if earlier else None,
+    )
+    if encoding.n_slots * classes.outputs > MAX_TERMS:
+        raise Error(
+            f"The model would have {encoding.n_slots * classes.outputs:,} coefficients, and the limit is "
+            f"{MAX_TERMS:,}. Use hashed, min_count or exclude on its largest columns."
+        )
+    left_out = tuple(found.left_out.tolist())
+    return Learned(encoding, classes, found.sample, found.rows, weight, left_out, groups, found.histograms.get(TIME))
+
+
+def _holds_numbers(kind: Any) -> bool:
+    return natural_kind(getattr(kind, "value_type", kind)) == "number"

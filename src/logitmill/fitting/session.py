@@ -1,0 +1,156 @@
+"""The data of one fit: opened, surveyed and encoded, and ready to answer the solvers' questions."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from logitmill.encoding.batch import Binder
+from logitmill.encoding.blocks import Category
+from logitmill.encoding.recipe import Recipe, Roles, choose_inputs, needed_columns
+from logitmill.encoding.rows import Rows
+from logitmill.engine import budget
+from logitmill.engine.budget import Needs
+from logitmill.engine.dataset import Dataset, Fold, Held
+from logitmill.engine.journal import FolderJournal, Journal, digest
+from logitmill.engine.machine import single_threaded_blas
+from logitmill.engine.mixing import Mixer
+from logitmill.engine.monitor import monitoring
+from logitmill.errors import Error
+from logitmill.fitting.learning import LEARNED_TYPES, Earlier, Learned, has_levels, learn
+from logitmill.fitting.settings import Settings
+from logitmill.inputs import check_kinds, opened, preparer, wanted_by
+from logitmill.kernels.columns import Array
+from logitmill.kernels.tiles import PITCH
+from logitmill.objective.epoch import Epoch
+from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
+from logitmill.outputs import Path, check_writable
+from logitmill.sources.base import Source, Wanted
+from logitmill.sources.memory import content_checksum
+
+S = TypeVar("S")
+
+
+@dataclass
+class Session:
+    settings: Settings
+    recipe: Recipe
+    data: Dataset
+    journal: Journal
+    learned: Learned
+    binder: Binder
+    began: float
+    members: Array = field(default_factory=lambda: NOTHING)  # [splits, folds], in cross-validation.
+
+    @cached_property
+    def sample(self) -> Held:
+        return self.held(self.learned.sample)
+
+    @cached_property
+    def _mixer(self) -> Mixer:
+        return Mixer(self.data)
+
+    def held(self, pieces: Sequence[Rows]) -> Held:
+        return Held([self.binder(piece) for piece in pieces], self.data.plan.threads)
+
+    def split(self, folds: Callable[[Rows], Array], members: Array) -> None:
+        """Give each row a fold. This must come before the first question."""
+        self.binder = self.data.binder = Binder(self.binder.encoding, self.binder.classes, self.recipe.roles, folds)
+        self.members = members
+
+    def _with_tables(self, needs: Needs) -> Needs:
+        """Add what every pass holds: the sample, the level tables, and each thread's tile."""
+        encoding = self.learned.encoding
+        keys = [block.keys for block in encoding.blocks if isinstance(block, Category)]
+        tables = sum(2 * each.nbytes + 32 * len(each) for each in keys) + 48 * encoding.n_slots
+        sample = sum(piece.nbytes for piece in self.learned.sample)
+        tile = PITCH * (20 * (encoding.n_dense + 16) + 4 * len(keys) + 32 * self.learned.classes.outputs)
+        return needs + Needs(tables + sample * 5 // 4, tile)
+
+    def fits(self, needs: Needs) -> bool:
+        return self.data.fits(self._with_tables(needs))
+
+    def reserve(self, needs: Needs, purpose: str) -> None:
+        total = self._with_tables(needs)
+        self.data.reserve(lambda _: total, purpose)
+
+    def fold(self, fold: Fold[S], question: Callable[[], list[Any]]) -> S:
+        """One pass, or its result from the checkpoint. That must be made of arrays, lists and tuples."""
+        return self.journal.remember(lambda: [type(fold).__name__, *question()], lambda: self.data.fold(fold))
+
+    def answer(self, questions: list[Any], gradient: bool = True) -> list[Any]:
+        if isinstance(epoch := questions[0], Epoch):
+            return [self.journal.remember(epoch.key, lambda: epoch.run(self._mixer))]
+        evaluation = Evaluation(questions, self.learned.encoding.frame, self.members, gradient)
+        return evaluation.answers(self.fold(evaluation, lambda: [part for each in questions for part in each.key()]))
+
+    def answer_from(self, held: Held, requests: list[Request]) -> list[Sums]:
+        evaluation = Evaluation(requests, self.learned.encoding.frame, self.members)
+        return evaluation.answers(held.fold(evaluation))
+
+
+def _journal(settings: Settings, source: Source, roles: Roles, expression: Any, extra: dict[str, str]) -> Journal:
+    if settings.checkpoint is None:
+        return Journal()
+    data = {repr(part[0]): digest(part) for part in source.fingerprint()}
+    named = {}
+    for role, given in vars(roles).items():
+        if given is None or isinstance(given, str):
+            named[role] = repr(given)
+        else:
+            data[roles.title(role)] = digest([content_checksum(given)])
+    named["filter"] = "None" if expression is None else f"{expression} ({digest(expression.__reduce__()[1][0].hex())})"
+    return FolderJournal(settings.checkpoint, data, settings.identity() | named | extra)
+
+
+@contextmanager
+def training(
+    settings: Settings,
+    X: Any,
+    roles: Roles,
+    expression: Any = None,
+    earlier: Earlier | None = None,
+    identity: dict[str, str] | None = None,
+    output: Path | None = None,
+) -> Iterator[Session]:
+    """`identity` adds to the settings that a checkpoint must share. `output` is checked against the inputs."""
+    began, features, limit = time.perf_counter(), settings.features, settings.memory_limit
+    known = None if earlier is None or earlier.encoding is None else earlier.encoding.recipe(roles)
+    text = {*features.categorical, *features.hashed_columns, *features.reference}
+    named = {
+        *(features.columns or ()),
+        *features.exclude,
+        *features.crossed,
+        *features.bins,
+        *text,
+        *roles.columns,
+    }
+    if known is None:
+        wanted = Wanted(lambda names, where: needed_columns(names, features, roles, where), named, text)
+    else:
+        wanted = wanted_by(known)
+    with ExitStack() as stack:
+        monitor = stack.enter_context(monitoring(settings.progress))
+        stack.enter_context(single_threaded_blas())
+        source = stack.enter_context(opened(X, wanted.within(limit, settings.n_jobs, expression), roles))
+        if not source.rows:
+            raise Error(f"There are no rows to fit in {source.name}.")
+        recipe = known or Recipe(
+            choose_inputs(source.schema, features, roles, source.vector_length), roles, features.missing
+        )
+        check_kinds(recipe, source)
+        if output is not None:
+            check_writable(output, source.paths)
+        journal = stack.enter_context(closing(_journal(settings, source, roles, expression, identity or {})))
+        batch_rows = journal.settle("batch rows", chosen := budget.batch_rows(source, has_levels(recipe), limit))
+
+        def rows_within(other: int) -> int:
+            return batch_rows if batch_rows != chosen else budget.batch_rows(source, has_levels(recipe), other)
+
+        data = Dataset(source, rows_within, preparer(recipe, source, expression), limit, settings.n_jobs, monitor)
+        stack.enter_context(closing(data))
+        learned = journal.remember(lambda: ["survey"], lambda: learn(recipe, data, settings, earlier), LEARNED_TYPES)
+        binder = data.binder = Binder(learned.encoding, learned.classes, roles)
+        yield Session(settings, recipe, data, journal, learned, binder, began)

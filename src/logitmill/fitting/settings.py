@@ -1,0 +1,156 @@
+"""A fit's settings, checked before any data is read."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from logitmill.encoding.features import Features
+from logitmill.engine.machine import available_memory, parse_size, thread_count
+from logitmill.errors import Error
+from logitmill.solvers.options import GD, SGD
+
+_THEIR_EXACT_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_NO_EFFECT_ON_RESULT = (
+    "max_iter",
+    "memory_limit",
+    "n_jobs",
+    "checkpoint",
+    "client",
+    "progress",
+    "warm_start",
+)
+
+
+def resolve_limit(memory_limit: Any) -> int:
+    return available_memory() // 2 if memory_limit is None else parse_size(memory_limit)
+
+
+def checked_number(name: str, value: Any, highest: float = math.inf) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not (0 <= float(value) <= highest)
+        or math.isinf(value)
+    ):
+        rule = "0 or more" if highest == math.inf else f"from 0 to {highest:g}"
+        raise Error(f"{name} must be a finite number, {rule}, not {value!r}.")
+    return float(value)
+
+
+def _solver(solver: Any) -> GD | SGD | None:
+    if isinstance(solver, GD | SGD):
+        return solver
+    if solver in _THEIR_EXACT_SOLVERS:
+        raise Error(
+            f"solver={solver!r} is scikit-learn's. Write solver='auto', or leave it out: it finds the same optimum."
+        )
+    if solver not in ("auto", "gd", "sgd"):
+        raise Error(f"solver must be 'auto', 'gd', 'sgd', GD(...) or SGD(...), not {solver!r}.")
+    return GD() if solver == "gd" else SGD() if solver == "sgd" else None
+
+
+def _bounds(bounds: Any) -> dict[str, tuple[float, float]]:
+    if bounds is not None and not isinstance(bounds, Mapping):
+        raise Error(f"bounds must map names to (low, high), not {bounds!r}.")
+    checked = {}
+    for name, ends in (bounds or {}).items():
+        try:
+            low, high = (
+                float(open_end if end is None else end) for end, open_end in zip(ends, ("-inf", "inf"), strict=True)
+            )
+        except (TypeError, ValueError):
+            raise Error(f"The bounds of {name!r} must be (low, high), with None for no bound, not {ends!r}.") from None
+        if not (low <= high and low < math.inf and high > -math.inf):
+            raise Error(f"The bounds of {name!r} cross: no number is at least {low:g} and at most {high:g}.")
+        checked[str(name)] = low, high
+    return checked
+
+
+def _class_weight(class_weight: Any) -> Any:
+    if isinstance(class_weight, Mapping):
+        return {
+            label: checked_number(f"The class_weight of {label!r}", weight) for label, weight in class_weight.items()
+        }
+    if class_weight not in (None, "balanced"):
+        raise Error(f"class_weight must be None, 'balanced' or a mapping from label to weight, not {class_weight!r}.")
+    return class_weight
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise Error(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _seed(random_state: Any) -> int:
+    if random_state is None or isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes((random_state or np.random.default_rng()).bytes(4))
+    if not isinstance(random_state, Integral) or random_state < 0:
+        raise Error(f"random_state must be a whole number, 0 or more, or None, not {random_state!r}.")
+    return int(random_state)
+
+
+@dataclass(frozen=True)
+class Settings:
+    alpha: float
+    l1_ratio: float
+    fit_intercept: bool
+    class_weight: Any
+    warm_start: bool
+    solver: GD | SGD | None  # None is "auto".
+    tol: float
+    max_iter: int | None
+    features: Features
+    positive: Any
+    standardize: bool
+    unpenalized: tuple[str, ...]
+    bounds: dict[str, tuple[float, float]]
+    memory_limit: int
+    n_jobs: int
+    checkpoint: Any
+    client: Any
+    progress: bool | None
+    random_state: int
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> "Settings":
+        max_iter, features, unpenalized = given["max_iter"], given["features"], given["unpenalized"]
+        if max_iter is not None and (isinstance(max_iter, bool) or not isinstance(max_iter, Integral) or max_iter < 1):
+            raise Error(f"max_iter must be a whole number, 1 or more, or None, not {max_iter!r}.")
+        return cls(
+            alpha=checked_number("alpha", given["alpha"]),
+            l1_ratio=checked_number("l1_ratio", given["l1_ratio"], 1),
+            fit_intercept=_flag("fit_intercept", given["fit_intercept"]),
+            class_weight=_class_weight(given["class_weight"]),
+            warm_start=_flag("warm_start", given["warm_start"]),
+            solver=_solver(given["solver"]),
+            tol=checked_number("tol", given["tol"]),
+            max_iter=None if max_iter is None else int(max_iter),
+            features=features if isinstance(features, Features) else Features(features),
+            positive=given["positive"].item() if isinstance(given["positive"], np.generic) else given["positive"],
+            standardize=_flag("standardize", given["standardize"]),
+            unpenalized=(unpenalized,)
+            if isinstance(unpenalized, str)
+            else tuple(() if unpenalized is None else unpenalized),
+            bounds=_bounds(given["bounds"]),
+            memory_limit=resolve_limit(given["memory_limit"]),
+            n_jobs=thread_count(given["n_jobs"]),
+            checkpoint=given["checkpoint"],
+            client=given["client"],
+            progress=given["progress"],
+            random_state=_seed(given["random_state"]),
+        )
+
+    def parameters(self) -> dict[str, Any]:
+        """The estimator's parameters that bear on the result, in a form that it accepts again."""
+        names = [field.name for field in fields(self) if field.name not in _NO_EFFECT_ON_RESULT]
+        return {name: getattr(self, name) for name in names} | {"solver": self.solver or "auto"}
+
+    def identity(self) -> dict[str, str]:
+        """What a checkpoint must share with a fit in order to continue it."""
+        is_seeded = isinstance(self.solver, SGD)
+        return {name: repr(value) for name, value in self.parameters().items() if is_seeded or name != "random_state"}

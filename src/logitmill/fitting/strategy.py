@@ -1,0 +1,172 @@
+"""Choose the model of the curvature, make room for it, and find a good start on the sample."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from logitmill.encoding.rows import Rows
+from logitmill.encoding.survey import draw_sample
+from logitmill.engine.budget import Needs
+from logitmill.engine.dataset import Held
+from logitmill.engine.mixing import window_bytes
+from logitmill.fitting.session import Session
+from logitmill.kernels.columns import Array
+from logitmill.objective.nesting import Link, Strays, Vote, nesting_pairs
+from logitmill.objective.problem import Problem
+from logitmill.objective.sums import Request, Sums
+from logitmill.solvers.curvature import Curvature
+from logitmill.solvers.dense import DenseCurvature, HessianPolicy
+from logitmill.solvers.loop import Goal, Solver, drive
+from logitmill.solvers.newton import newton
+from logitmill.solvers.options import SGD
+from logitmill.solvers.structured import StructuredCurvature
+
+# The most coefficients for a full Hessian. Beyond them, factorising it takes longer than many passes.
+_LARGEST_DENSE, _LARGEST_MIXED = 4096, 1500
+_LARGEST_DENSE_BLOCK = 1024
+_FREE_PASS = 1_100_000  # Values. Up to here a pass costs next to nothing, so the fit goes on to rounding.
+_ROWS_PER_TERM = 12  # The fewest in a sample that is worth fitting.
+_COARSER = 16
+_HISTORIES = (10, 3)
+
+
+class Strategy:
+    def __init__(self, session: Session, models: int = 1, extra: Needs | None = None) -> None:
+        """Reserves memory for `models` solvers at once, or for as many as fit: see `at_once`."""
+        self.session, learned = session, session.learned
+        encoding, outputs = learned.encoding, learned.classes.outputs
+        self._size, self._block = encoding.n_slots * outputs, (1 + encoding.n_dense) * outputs
+        self._extra = extra or Needs()
+        if isinstance(session.settings.solver, SGD):
+            self._extra += Needs(3 * window_bytes(session.data.limit) + 64 * self._size)
+        self._entries = float(encoding.occupancy().sum())
+        self.is_small = learned.rows * (encoding.n_dense + self._entries) <= _FREE_PASS
+        self.goal = Goal(session.settings.tol, self.is_small and session.settings.solver is None)
+
+        largest = _LARGEST_DENSE if self._size == self._block else _LARGEST_MIXED
+        choices = [(True, True, 0)] * (self._size <= largest)
+        choices += [(False, True, _HISTORIES[0])] * (self._block <= _LARGEST_DENSE_BLOCK)
+        choices += [(False, False, history) for history in _HISTORIES]
+        if self._size <= 256:
+            choices = choices[:1]
+        choice = next((choice for choice in choices if session.fits(self._needs(1, *choice))), choices[-1])
+        self.is_dense, self._has_block, self._history = choice = session.journal.settle("curvature", choice)
+        fitting = (count for count in range(models, 1, -1) if session.fits(self._needs(count, *choice)))
+        self.at_once = session.journal.settle("models", next(fitting, 1))
+        session.reserve(self._needs(self.at_once, *choice), f"a model of {self._size:,} coefficients")
+
+    def _needs(self, models: int, is_dense: bool, has_block: bool, history: int) -> Needs:
+        square = 8 * (self._size if is_dense else self._block * has_block) ** 2
+        vector = 8 * self._size
+        # Each thread has the sums of its batch and of its shard, and finished shards wait for their turn.
+        each = Needs(3 * square + (2 * (history or 30) + 22) * vector, 3 * (square + 2 * vector))
+        return self._extra + Needs(3 * square + models * each.fixed, models * each.per_thread)
+
+    def _policy(self, rows: int, models: int = 1) -> HessianPolicy:
+        """What an exact Hessian costs, in passes, by a count of operations."""
+        outputs, entries = self.session.learned.classes.outputs, self._entries
+        dense, pairs = self._block / outputs, max(outputs * (outputs - 1) / 2, 1)
+        products = pairs * (dense * (dense + 25) / 25 + 6 * entries * (entries + dense / 2))
+        cost = (products + self._size**3 / 20 / rows) / outputs / (dense + 8 * entries + 12)
+        return HessianPolicy(cost if models == 1 or self.is_small else max(cost, 5), not self.is_small)
+
+    def sample_hessian(self, coef: Array, dense_only: bool = False) -> Array:
+        (sums,) = self.session.answer_from(self.session.sample, [Request(coef, 0, "float64", dense_only)])
+        assert sums.hessian is not None
+        return sums.hessian
+
+    def dense_gram(self) -> Array | None:
+        """The cross-products of the intercept and the dense terms, up to a factor."""
+        zeros = np.zeros((1, self.session.learned.encoding.n_slots))
+        return self.sample_hessian(zeros, dense_only=True) if self._has_block else None
+
+    @cached_property
+    def _links(self) -> list[Link]:
+        session = self.session
+        sizes = [block.size for block in session.learned.encoding.sections[1]]
+        if not (pairs := nesting_pairs(session.sample.batches, sizes)):
+            return []
+        parents = [leader for leader, _ in session.fold(Vote(pairs, sizes), lambda: pairs)]
+        strays = session.fold(Strays(pairs, sizes, parents), lambda: parents)
+        return [Link(*pair, *tables) for pair, *tables in zip(pairs, parents, strays, strict=True)]
+
+    def curvature(self, problem: Problem, estimate: Callable[[Array], Array] | None, models: int = 1) -> Curvature:
+        if self.is_dense:
+            return DenseCurvature(problem, self._policy(self.session.learned.rows, models), estimate)
+        has_block = self._has_block and problem.encoding.n_dense
+        block = partial(self.sample_hessian, dense_only=True) if has_block else None
+        return StructuredCurvature(problem, self._links, block, self._history)
+
+    def gauge(self, problem: Problem) -> Callable[[Array, Sums, bool], float]:
+        """For the descent solvers: the distance to the optimum, by the sample's curvature."""
+        curvature: Curvature | None = None
+
+        def distance(coef: Array, sums: Sums, is_fresh: bool) -> float:
+            nonlocal curvature
+            if curvature is None or is_fresh:
+                curvature = self.curvature(problem, partial(self._floored_hessian, sums))
+                curvature.observe(coef, sums)
+            step = curvature.step(coef, sums.gradient + problem.l2 * coef)
+            return step.distance if step.move < 1 or step.distance > 1 else max(step.distance, step.move)
+
+        return distance
+
+    def _floored_hessian(self, sums: Sums, coef: Array) -> Array:
+        """The sample's Hessian, with the exact curvature for the levels that the sample missed."""
+        hessian = self.sample_hessian(coef)
+        variance = self.session.learned.encoding.statistics[1]
+        expected = np.where(sums.diagonal > 0, sums.diagonal, sums.diagonal[:, :1] * variance).ravel()
+        return np.asarray(hessian + np.diag(expected * (hessian.diagonal() == 0)))
+
+    @cached_property
+    def _stages(self) -> list[Held]:
+        """Samples to fit in turn, from the smallest. There are none if the data is hardly larger."""
+        session, least = (
+            self.session,
+            _ROWS_PER_TERM * self._size / max(self.session.learned.classes.outputs / 4, 1),
+        )
+        if not self.is_dense or not least <= session.sample.rows <= session.learned.rows / 2:
+            return []
+        if (share := max(1 / _COARSER, max(least, 1000) / session.sample.rows)) > 1 / 4:
+            return [session.sample]
+        pieces = [draw_sample(piece, share) for piece in session.learned.sample]
+        return [session.held([Rows.concat(pieces)]), session.sample]
+
+    def pilot(self, problem: Problem, start: Array, is_warm: bool = False) -> tuple[Array, Array | None]:
+        """A start for the fit to all rows, and the sample's Hessian there."""
+        coef, hessian, learned = start, None, self.session.learned
+        for stage in self._stages[-1:] if is_warm else self._stages:
+            # A weak prior, worth about one sampled row, keeps a separable sample from running away.
+            inflation = problem.weight / stage.rows
+            prior = inflation / 4 * problem.encoding.statistics[1].clip(max=self._spreads**2)
+            prior[1 + learned.encoding.n_dense :] = inflation / 4 * problem.reach[1 + learned.encoding.n_dense :] ** 2
+            gentle, answer = replace(problem, l2=problem.l2 + prior), partial(self.session.answer_from, stage)
+            policy = self._policy(stage.rows)
+            curvature = DenseCurvature(gentle, policy, None if hessian is None else partial(_given, hessian))
+            goal = _SampleGoal(0.2 * math.sqrt(self._size * inflation))
+            coef = drive([newton(gentle, coef, curvature, goal)], answer, 20)[0].point.coef
+            hessian = answer([Request(coef, 0, curvature.precision)])[0].hessian
+        return coef, hessian
+
+    @cached_property
+    def _spreads(self) -> Array:
+        encoding = self.session.learned.encoding
+        return np.concatenate([[0], encoding.frame[2], np.ones(encoding.n_slots - 1 - encoding.n_dense)])
+
+    def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
+        estimate = None if hessian is None else partial(_given, hessian * problem.share)
+        return newton(problem, start, self.curvature(problem, estimate, models), self.goal)
+
+
+def _given(hessian: Array, _: Array) -> Array:
+    return hessian
+
+
+class _SampleGoal(Goal):
+    """A sample's optimum is itself many standard errors off, so nothing finer is worth having."""
+
+    def promised(self, value: float) -> float:
+        return self.tol

@@ -1,0 +1,110 @@
+"""Open what the user passed as X, together with the columns or arrays that go with it."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from logitmill.encoding import arrow
+from logitmill.encoding.extract import extract
+from logitmill.encoding.recipe import Recipe, Roles, natural_kind
+from logitmill.encoding.rows import Chunk, Rows
+from logitmill.errors import Error, no_such_column, warn
+from logitmill.sources.base import Source, Wanted
+from logitmill.sources.filters import RowFilter
+from logitmill.sources.memory import as_column, column_type
+from logitmill.sources.opening import open_source
+
+
+class DataConversionWarning(UserWarning):
+    """scikit-learn's checks look for a warning of this name."""
+
+
+def _role_values(role: str, given: Any) -> Any:
+    if given is None or isinstance(given, str):
+        return given
+    if not hasattr(given, "dtype") and not hasattr(given, "type"):
+        is_sequence = isinstance(given, list | tuple) and not any(isinstance(v, list | tuple) for v in given[:1])
+        given = given if is_sequence else np.asarray(given)
+    shape: tuple[int, ...] = getattr(given, "shape", (0,))
+    if len(shape) == 2 and shape[1] == 1 and role == "label":
+        warn(
+            "A column-vector y was passed when a 1d array was expected. It is read as one.",
+            DataConversionWarning,
+        )
+        given = np.asarray(given)[:, 0]
+    elif len(shape) != 1:
+        raise Error(f"The {role} must be a column's name or a 1d array, but it has the shape {shape}.")
+    return as_column(given, f"the {role} array")
+
+
+def checked_roles(**given: Any) -> Roles:
+    return Roles(**{role: _role_values(role, values) for role, values in given.items()})
+
+
+def _check_roles(roles: Roles, source: Source) -> None:
+    for role in (field.name for field in dataclasses.fields(roles)):
+        given = getattr(roles, role)
+        if given is None:
+            continue
+        if not isinstance(given, str) and len(given) != source.rows:
+            raise Error(f"There are {source.rows:,} rows in {source.name}, but {len(given):,} in {roles.title(role)}.")
+        kind = source.schema[given] if isinstance(given, str) else column_type(given)
+        counts = role not in ("label", "group") or (role == "label" and roles.trials is not None)
+        if pa.types.is_nested(kind) or (
+            counts and not (arrow.is_number(kind) or (role == "time" and arrow.is_time(kind)))
+        ):
+            wanted = "numbers" if counts else "single values"
+            raise Error(f"In {source.name}, {roles.title(role)} has the type {str(kind)!r}, but it must hold {wanted}.")
+
+
+@contextmanager
+def opened(X: Any, wanted: Wanted, roles: Roles) -> Iterator[Source]:
+    if wanted.filter is not None and not hasattr(wanted.filter, "equals"):
+        raise Error(f"filter must be a pyarrow expression, such as pc.field('age') > 30, not {wanted.filter!r}.")
+    with closing(open_source(X, wanted)) as source:
+        _check_roles(roles, source)
+        yield source
+
+
+def wanted_by(recipe: Recipe, keep: Sequence[str] = ()) -> Wanted:
+    """The columns of a fitted model, each as the kind that it was in training."""
+    needed = dict.fromkeys([*recipe.columns, *keep])
+    text = {name for given in recipe.inputs for name in given.level_columns}
+    numbers = {name for given in recipe.inputs for name in given.columns} - text
+
+    def pick(names: list[str], where: str) -> list[str]:
+        for name in sorted(needed.keys() - set(names))[:1]:
+            raise no_such_column(name, names, where)
+        return list(needed)
+
+    return Wanted(pick, needed, text, numbers)
+
+
+def check_kinds(recipe: Recipe, source: Source) -> None:
+    """Any single value can be a level, but a number must stay a number and a vector a vector."""
+    for given in recipe.inputs:
+        for name in given.columns:
+            kind = source.schema[name]
+            found = natural_kind(kind.value_type if pa.types.is_dictionary(kind) else kind)
+            allowed = ("vector", "sparse") if given.kind in ("vector", "sparse") else ("number",)
+            if found not in (("number", "category") if name in given.level_columns else allowed):
+                raise Error(
+                    f"Column {name!r} of {source.name} is {str(kind)!r}, but in training it was a {given.kind}."
+                )
+
+
+def _filtered(recipe: Recipe, row_filter: RowFilter, chunk: Chunk) -> Rows:
+    chunk = row_filter(chunk)
+    return extract(recipe, chunk) if len(chunk) else Rows(range(0), [], {}, {}, {})
+
+
+def preparer(recipe: Recipe, source: Source, expression: Any) -> partial[Rows]:
+    """The function from a source's chunks to rows. It can be pickled."""
+    if expression is None:
+        return partial(extract, recipe)
+    return partial(_filtered, recipe, RowFilter.checked(expression, source.schema))

@@ -1,0 +1,111 @@
+"""A fitted model, which never changes, and its file."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logitmill.archive import NewerVersionError, read_archive, write_archive
+from logitmill.encoding.blocks import Category
+from logitmill.encoding.classes import Classes
+from logitmill.encoding.features import Features
+from logitmill.encoding.layout import ENCODING_TYPES, Encoding
+from logitmill.errors import Error
+from logitmill.kernels.columns import Array
+from logitmill.objective.problem import Problem
+from logitmill.outputs import Path, atomic
+from logitmill.solvers.options import GD, SGD
+
+_KIND, VERSION = "logitmill model", 1
+
+
+@dataclass(frozen=True)
+class Step:
+    """One entry of `history_`."""
+
+    iteration: int
+    passes: int  # Made so far.
+    objective: float  # Divided by the total weight.
+    distance: float  # An estimate, to the optimum, in standard errors. NaN if none was made.
+    seconds: float  # Since the call began.
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a model was fitted, and how that went."""
+
+    settings: dict[str, Any]  # The estimator's parameters that bear on the result.
+    roles: dict[str, str | None]  # The label, weight and others in use: each one's column, or None for an array.
+    objective: float
+    converged: bool
+    message: str  # Why not.
+    n_iter: int
+    n_passes: int
+    rows: int
+    left_out: tuple[int, ...]  # Rows with no label, with no weight, and with a missing number.
+    unused: list[str]  # Columns of the data that played no part.
+    history: list[Step]
+
+
+@dataclass(frozen=True)
+class Model:
+    encoding: Encoding
+    classes: Classes
+    coef: Array  # [outputs, slots], with the intercept at the encoding's centres.
+    estimated: Array  # [slots]: False where a coefficient was held fixed.
+    record: Record
+
+    @classmethod
+    def of(cls, problem: Problem, coef: Array, record: Record) -> "Model":
+        """Gives each unseen level its effect: none under a penalty, and otherwise its column's mean."""
+        encoding, coef = problem.encoding, coef + 0.0
+        for block in encoding.blocks:
+            span = encoding.spans[block.input.name]
+            if isinstance(block, Category) and not (problem.l1[span] + problem.l2[span]).any():
+                coef[:, span.stop - 1] = coef[:, span.start : span.stop - 1] @ block.weights / block.weights.sum()
+        return cls(encoding, problem.classes, coef, np.asarray(problem.free.any(axis=0)), record)
+
+    @cached_property
+    def own_coef(self) -> Array:
+        return self.encoding.to_own_units(self.coef)
+
+    @cached_property
+    def terms(self) -> list[str]:
+        return self.encoding.term_names()
+
+    def save(self, path: Path, inputs: tuple[str, ...] = ()) -> None:
+        with atomic(path, inputs) as file:
+            write_archive(file, _KIND, VERSION, self)
+
+    @staticmethod
+    def load(path: Path) -> "Model":
+        name = repr(os.fspath(path))
+        try:
+            with open(os.path.expanduser(path), "rb") as file:
+                try:
+                    model = read_archive(
+                        file,
+                        _KIND,
+                        VERSION,
+                        (*ENCODING_TYPES, Classes, Model, Record, Step, Features, GD, SGD),
+                    )
+                    _check(model)
+                except NewerVersionError as error:
+                    raise Error(f"The model {name} {error}. Upgrade logitmill.") from None
+                except Exception as error:
+                    raise Error(f"{name} is not a logitmill model, or it is damaged ({error!r}).") from error
+        except OSError as error:
+            raise Error(f"Cannot read the model {name}: {error.strerror}.") from error
+        checked: Model = model
+        return checked
+
+
+def _check(model: Model) -> None:
+    """Kernels trust their arguments, so a file's arrays must agree before any reaches one."""
+    encoding, shape = model.encoding, (model.classes.outputs, model.encoding.n_slots)
+    is_sound = isinstance(model, Model) and isinstance(model.record, Record) and encoding.is_consistent()
+    is_sound &= model.coef.shape == shape and model.coef.dtype == np.float64 and model.coef.flags.c_contiguous
+    if not (is_sound and len(model.classes.values) >= 2 and np.isfinite(model.coef).all()):
+        raise ValueError("its parts do not agree")
