@@ -50,3 +50,7 @@ def nearest(name: str, known: Iterable[str]) -> list[str]:
 
 def no_such_column(name: str, known: Iterable[str], where: str) -> Error:
     return Error(f"{where} has no column {name!r}. The nearest names are {listed(nearest(name, known))}.")
+
+
+def needs_extra(purpose: str, extra: str) -> Error:
+    return Error(f"{purpose} needs the {extra!r} extra. In a clone of logitmill, run: pip install '.[{extra}]'")
