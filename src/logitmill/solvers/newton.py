@@ -34,7 +34,7 @@ def _is_unchecked(problem: Problem, change: Array) -> bool:
     return bool(problem.unpenalized[1:].any() and np.linalg.norm(moves) >= _LOCAL_MOVE)
 
 
-def newton(problem: Problem, start: Array, curvature: Curvature, goal: Goal) -> Solver:
+def newton(problem: Problem, start: Array, curvature: Curvature, goal: Goal, suspects_separation: bool = True) -> Solver:
     coef, contraction, before, best, idle = start, math.nan, math.nan, math.inf, 0
     sums = yield Request(coef, problem.split, curvature.hessian_wanted(None, contraction, 0))
     value, gradient = sums.loss + problem.penalty(coef), sums.gradient + problem.l2 * coef
@@ -51,7 +51,8 @@ def newton(problem: Problem, start: Array, curvature: Curvature, goal: Goal) -> 
         is_close = is_local and remaining + step.distance <= promised
         idle, best = (0, step.distance) if step.distance < 0.9 * best else (idle + 1, best)
 
-        if not is_local and (is_flat or curvature.is_singular) and _is_unchecked(problem, step.change):
+        is_endless = not is_local and (is_flat or curvature.is_singular)
+        if suspects_separation and is_endless and _is_unchecked(problem, step.change):
             yield Point(coef, value, math.inf, Status.UNBOUNDED, direction=step.change)
         yield Point(coef, value, step.distance, if_stopped=Status.CONVERGED if is_close else Status.OUT_OF_STEPS)
 
