@@ -1,0 +1,43 @@
+"""logitmill export."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+from logitmill.cli import options as shared
+
+
+class Format(StrEnum):
+    onnx = "onnx"
+    sql = "sql"
+    json = "json"
+
+
+class Dialect(StrEnum):
+    duckdb = "duckdb"
+    postgresql = "postgresql"
+    sqlite = "sqlite"
+
+
+def export(
+    model_file: shared.ModelFile,
+    format: Annotated[Format, Option(help="What to write.")],
+    output: Annotated[str, Option(metavar="FILE", help="Where to write it.")],
+    dialect: Annotated[Dialect, Option(help="For sql: the engine.")] = Dialect.duckdb,
+) -> None:
+    """Write a model, with its encoding, in a form that runs without logitmill.
+
+    \b
+    logitmill export clicks.model --format sql --dialect postgresql --output score.sql
+    """
+    from logitmill import load
+    from logitmill.outputs import atomic
+
+    model = load(model_file)
+    if format == Format.onnx:
+        content = model.to_onnx().SerializeToString()
+    else:
+        content = (model.to_sql(dialect.value) if format == Format.sql else model.to_json()).encode() + b"\n"
+    with atomic(output, [model_file]) as file:
+        file.write(content)
