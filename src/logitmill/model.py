@@ -50,12 +50,23 @@ class Record:
 
 
 @dataclass(frozen=True)
+class PenaltyPath:
+    """What cross-validation found at each candidate alpha."""
+
+    alphas: Array  # Falling.
+    coef: Array  # [alphas, outputs, slots], fitted to all rows.
+    scores: Array  # [alphas, folds]: the mean log-loss of the test rows.
+    best: int
+
+
+@dataclass(frozen=True)
 class Model:
     encoding: Encoding
     classes: Classes
     coef: Array  # [outputs, slots], with the intercept at the encoding's centres.
     estimated: Array  # [slots]: False where a coefficient was held fixed.
     record: Record
+    path: PenaltyPath | None = None
 
     @classmethod
     def of(cls, problem: Problem, coef: Array, record: Record) -> "Model":
@@ -89,7 +100,7 @@ class Model:
                         file,
                         _KIND,
                         VERSION,
-                        (*ENCODING_TYPES, Classes, Model, Record, Step, Features, GD, SGD),
+                        (*ENCODING_TYPES, Classes, Model, Record, Step, PenaltyPath, Features, GD, SGD),
                     )
                     _check(model)
                 except NewerVersionError as error:
@@ -107,5 +118,8 @@ def _check(model: Model) -> None:
     encoding, shape = model.encoding, (model.classes.outputs, model.encoding.n_slots)
     is_sound = isinstance(model, Model) and isinstance(model.record, Record) and encoding.is_consistent()
     is_sound &= model.coef.shape == shape and model.coef.dtype == np.float64 and model.coef.flags.c_contiguous
+    if (path := model.path) is not None:
+        count = len(path.alphas)
+        is_sound &= path.coef.shape == (count, *shape) and len(path.scores) == count and 0 <= path.best < count
     if not (is_sound and len(model.classes.values) >= 2 and np.isfinite(model.coef).all()):
         raise ValueError("its parts do not agree")
