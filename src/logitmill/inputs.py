@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from logitmill.encoding import arrow
+from logitmill.encoding.classes import Classes
 from logitmill.encoding.extract import extract
 from logitmill.encoding.recipe import Recipe, Roles, natural_kind
 from logitmill.encoding.rows import Chunk, Rows
@@ -54,6 +55,7 @@ def _check_roles(roles: Roles, source: Source) -> None:
         if not isinstance(given, str) and len(given) != source.rows:
             raise Error(f"There are {source.rows:,} rows in {source.name}, but {len(given):,} in {roles.title(role)}.")
         kind = source.schema[given] if isinstance(given, str) else column_type(given)
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
         counts = role not in ("label", "group") or (role == "label" and roles.trials is not None)
         if pa.types.is_nested(kind) or (
             counts and not (arrow.is_number(kind) or (role == "time" and arrow.is_time(kind)))
@@ -66,16 +68,27 @@ def _check_roles(roles: Roles, source: Source) -> None:
 def opened(X: Any, wanted: Wanted, roles: Roles) -> Iterator[Source]:
     if wanted.filter is not None and not hasattr(wanted.filter, "equals"):
         raise Error(f"filter must be a pyarrow expression, such as pc.field('age') > 30, not {wanted.filter!r}.")
-    with closing(open_source(X, wanted)) as source:
+    picked: set[str] = set()
+
+    def pick(names: list[str], where: str) -> list[str]:
+        picked.update(chosen := wanted.pick(names, where))
+        return chosen
+
+    with closing(open_source(X, dataclasses.replace(wanted, pick=pick))) as source:
+        source.filter_only = source.schema.keys() - picked
         _check_roles(roles, source)
         yield source
 
 
-def wanted_by(recipe: Recipe, keep: Sequence[str] = ()) -> Wanted:
+def wanted_by(recipe: Recipe, keep: Sequence[str] = (), classes: Classes | None = None) -> Wanted:
     """The columns of a fitted model, each as the kind that it was in training."""
     needed = dict.fromkeys([*recipe.columns, *keep])
-    text = {name for given in recipe.inputs for name in given.level_columns}
-    numbers = {name for given in recipe.inputs for name in given.columns} - text
+    levels = {name for given in recipe.inputs for name in given.level_columns}
+    numbers = {name for given in recipe.inputs for name in given.columns} - levels
+    # Levels that were numbers are parsed again, so that a CSV file's 7.0 finds the level 7.
+    text = levels - {name for given in recipe.inputs for name in given.numeric_levels}
+    if classes is not None and isinstance(recipe.roles.label, str) and isinstance(classes.values[-1], str):
+        text.add(recipe.roles.label)
 
     def pick(names: list[str], where: str) -> list[str]:
         for name in sorted(needed.keys() - set(names))[:1]:
@@ -90,12 +103,13 @@ def check_kinds(recipe: Recipe, source: Source) -> None:
     for given in recipe.inputs:
         for name in given.columns:
             kind = source.schema[name]
+            if pa.types.is_null(kind):
+                continue
             found = natural_kind(kind.value_type if pa.types.is_dictionary(kind) else kind)
             allowed = ("vector", "sparse") if given.kind in ("vector", "sparse") else ("number",)
             if found not in (("number", "category") if name in given.level_columns else allowed):
-                raise Error(
-                    f"Column {name!r} of {source.name} is {str(kind)!r}, but in training it was a {given.kind}."
-                )
+                was = "category" if name in given.level_columns else allowed[0]
+                raise Error(f"Column {name!r} of {source.name} is {str(kind)!r}, but in training it was a {was}.")
 
 
 def _filtered(recipe: Recipe, row_filter: RowFilter, chunk: Chunk) -> Rows:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from logitmill.encoding.extract import too_many_labels
+from logitmill.encoding.extract import MAX_CLASSES, too_many_labels
 from logitmill.encoding.levels import recode
 from logitmill.encoding.recipe import Roles
 from logitmill.encoding.rows import Labels, Rows
@@ -39,7 +39,16 @@ class Classes:
 
     def to_array(self) -> Array:
         kinds = {type(value) for value in self.values}
+        if kinds == {int} and max(self.values) >= 1 << 63:
+            return np.array(self.values, np.uint64)
         return np.array(self.values, object if str in kinds and len(kinds) > 1 else None)
+
+    def _number_of(self, label: Any) -> int:
+        """For a label that equals no class. A CSV file may give the class "1" as 1, and the other way round."""
+        for k, value in enumerate(self.values):
+            if _spells(label, value) or _spells(value, label):
+                return k
+        return 0 if self.one_against_rest else -1
 
     def encode(self, rows: Rows, roles: Roles) -> tuple[Array, Array | None]:
         """Each row's class number (or its share of successes) and its weight in the loss."""
@@ -52,7 +61,7 @@ class Classes:
             shares = rows.label if is_plain else self.factors[1] * rows.label / np.where(factor > 0, factor, 1)
             return shares, rows.weight if is_plain else rows.weight * factor
         numbers = {value: k for k, value in enumerate(self.values)}
-        lookup = [numbers.get(value, 0 if self.one_against_rest else -1) for value in rows.label.values]
+        lookup = [numbers[value] if value in numbers else self._number_of(value) for value in rows.label.values]
         label = recode(rows.label.codes, np.array(lookup, np.int8 if len(numbers) < 128 else np.int16))
         if -1 in lookup and label.min() < 0:
             stranger = rows.label.values[rows.label.codes[label.argmin()]]
@@ -64,13 +73,20 @@ class Classes:
         return label, self.factors[label] if rows.weight is None else self.factors[label] * rows.weight
 
 
+def _spells(text: Any, value: Any) -> bool:
+    """Whether `text` is a way to write the number or boolean `value`."""
+    if not (isinstance(text, str) and isinstance(value, int | float)):
+        return False
+    try:
+        return float(text) == value
+    except ValueError:
+        return text.lower() == str(value).lower()
+
+
 def find_label(wanted: Any, values: Iterable[Any], option: str) -> Any:
     """The label that an option names. The command line can only give it as text."""
     values = list(values)
-    matches = [value for value in values if value == wanted]
-    if not matches and isinstance(wanted, str):
-        spellings = [(v, (str(v).lower(), f"{v:g}", f"{v:+g}")) for v in values if not isinstance(v, str)]
-        matches = [value for value, texts in spellings if wanted.lower() in texts]
+    matches = [value for value in values if value == wanted] or [value for value in values if _spells(wanted, value)]
     if not matches:
         raise Error(f"{option} names the label {wanted!r}, but the labels are {listed(values)}.")
     return matches[0]
@@ -79,6 +95,8 @@ def find_label(wanted: Any, values: Iterable[Any], option: str) -> Any:
 def _check_labels(values: list[Any], roles: Roles) -> None:
     if len(values) == 1:
         raise Error(f"There is only one class, {values[0]!r}, in {roles.title('label')}. A fit needs two or more.")
+    if len(values) > MAX_CLASSES:
+        raise too_many_labels(roles, values)
     floats = [value for value in values if isinstance(value, float)]
     if not np.isfinite(floats).all():
         raise Error(f"There is an infinity in {roles.title('label')}.")

@@ -1,12 +1,14 @@
 """Turn a chunk into plain arrays, and check its values on the way."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from logitmill.encoding import arrow
+from logitmill.encoding.features import LARGEST_VALUE
 from logitmill.encoding.levels import MISSING, Coded, KeyIndex, Keys, code_type
 from logitmill.encoding.recipe import Recipe, Roles
 from logitmill.encoding.rows import Chunk, Labels, Rows
@@ -16,7 +18,7 @@ from logitmill.kernels.columns import KINDS, Array, describe_all
 from logitmill.kernels.moments import HIGHEST, LOWEST, find_moments
 
 MAX_CLASSES = 1000
-LARGEST_VALUE = 1e100  # Squares of it, summed over any number of rows, stay finite.
+_JULIAN_DAY_ZERO = -2_440_588  # In days since 1970. Parquet's INT96 counts from there, and wraps around to before it.
 _WIDER = {"b1": "i1", "u1": "i2", "u2": "i4", "u4": "i8", "f2": "f4"}
 
 
@@ -29,7 +31,25 @@ def _numbers(column: Any) -> Array:
 
 
 def _coded(column: Any) -> Coded:
-    return Coded.from_arrow(arrow.from_numpy(column) if isinstance(column, np.ndarray) else column)
+    column = arrow.from_numpy(column) if isinstance(column, np.ndarray) else column
+    if pa.types.is_floating(column.type):  # Adding zero makes -0.0 the level 0.
+        column = arrow.from_numpy(_numbers(column) + 0)
+    elif pa.types.is_decimal(column.type) and column.type.scale > 0:  # 7.00 is the level 7.
+        column = column.cast(pa.string()).dictionary_encode()
+        return Coded.from_arrow(pa.DictionaryArray.from_arrays(column.indices, _without_zeros(column.dictionary)))
+    return Coded.from_arrow(column)
+
+
+def _without_zeros(decimals: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    return pc.replace_substring_regex(decimals, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+
+
+def _product(first: Array, second: Array) -> Array:
+    """Infinity times zero stays infinite, so that it is refused and not taken for a gap."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(np.isinf(first) | np.isinf(second), np.inf, np.multiply(first, second, dtype=float))
 
 
 def _role(chunk: Chunk, given: Any) -> Any:
@@ -90,6 +110,7 @@ def _labels(chunk: Chunk, roles: Roles) -> tuple[Labels, Array | None]:
         return Labels(np.zeros(len(column), np.uint8), [None]), arrow.valid(column)
     if pa.types.is_dictionary(column.type) and len(column.dictionary) > MAX_CLASSES:
         column = column.dictionary_decode()
+    column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
     column = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
     if len(column.dictionary) > MAX_CLASSES + 1:
         raise too_many_labels(roles, column.dictionary[:4].to_pylist())
@@ -121,21 +142,28 @@ def _each_number(recipe: Recipe, rows: Rows) -> list[tuple[str, Array]]:
     return [*zip(recipe.number_names, columns, strict=True), *rows.values.items()]
 
 
+def _feature_numbers(chunk: Chunk, name: str) -> Array:
+    values = _numbers(column := chunk.columns[name])
+    if isinstance(column, pa.Array) and pa.types.is_timestamp(column.type):
+        rule = "That many days from 1970 is before 4713 BC, so the timestamp overflowed in the file or in its reader."
+        _refuse(chunk, values < _JULIAN_DAY_ZERO, f"column {name!r}", values, rule)
+    return values
+
+
 def _features(recipe: Recipe, chunk: Chunk) -> tuple[list[Array], dict[str, Array], dict[str, Coded], dict[str, Any]]:
     numbers, values, coded, sparse = [], {}, {}, {}
     for given in recipe.inputs:
-        first, last = chunk.columns[given.columns[0]], chunk.columns[given.columns[-1]]
-        is_cross = len(given.columns) == 2
         if given.kind == "number":
-            numbers.append(np.multiply(_numbers(first), _numbers(last), dtype=float) if is_cross else _numbers(first))
+            factors = [_feature_numbers(chunk, name) for name in given.columns]
+            numbers.append(_product(*factors) if factors[1:] else factors[0])
         elif given.kind == "vector":
             numbers.append(_numbers(dense_matrix(chunk, given)))
         elif given.kind == "sparse":
             sparse[given.name] = sparse_matrix(chunk, given)
         if given.kind in ("binned", "slope"):
-            values[given.name] = _numbers(last)
+            values[given.name] = _feature_numbers(chunk, given.columns[-1])
         if given.level_columns:
-            coded[given.name] = _coded(first).cross(_coded(last)) if given.level_columns[1:] else _coded(first)
+            coded[given.name] = reduce(Coded.cross, (_coded(chunk.columns[name]) for name in given.level_columns))
     return numbers, values, coded, sparse
 
 

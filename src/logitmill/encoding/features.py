@@ -1,6 +1,6 @@
 """The user's choices about how columns become terms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -9,11 +9,14 @@ from logitmill.errors import Error
 
 MAX_TERMS = 50_000_000
 MAX_BINS = 10_000
+LARGEST_VALUE = 1e100  # Squares of it, summed over any number of rows, stay finite.
 
 
 def _plain(level: Any) -> Any:
     """A level as a value that a model file can hold."""
     level = level.item() if hasattr(level, "item") else level
+    if level != level:
+        return None
     if isinstance(level, bytes):
         return level.decode(errors="backslashreplace")
     return level if level is None or isinstance(level, int | float | str) else str(level)
@@ -51,7 +54,9 @@ class Features:
     def __post_init__(self) -> None:
         for option in ("columns", "exclude", "categorical"):
             names = getattr(self, option)
-            if names is not None:
+            if names is not None or option != "columns":
+                if not isinstance(names, Iterable):
+                    raise Error(f"{option} must be a list of column names, not {names!r}.")
                 object.__setattr__(self, option, (names,) if isinstance(names, str) else tuple(map(str, names)))
         for option, most in (("hashed", MAX_TERMS), ("bins", MAX_BINS)):
             counts = getattr(self, option)
@@ -61,10 +66,12 @@ class Features:
                 raise Error(f"{option} must map each column to a whole number from 2 to {most:,}, not {counts!r}.")
         if not isinstance(self.reference, Mapping):
             raise Error(f"reference must map each column to a level, not {self.reference!r}.")
-        for cross in self.crosses:
-            if isinstance(cross, str) or len(cross) != 2 or cross[0] == cross[1]:
+        for cross in self.crosses if isinstance(self.crosses, Collection) else [self.crosses]:
+            if not isinstance(cross, list | tuple) or len(cross) != 2 or cross[0] == cross[1]:
                 raise Error(f"Each of crosses must be a pair of different columns, such as ('a', 'b'), not {cross!r}.")
-        object.__setattr__(self, "crosses", tuple(tuple(cross) for cross in self.crosses))
+        object.__setattr__(self, "crosses", tuple(tuple(map(str, cross)) for cross in self.crosses))
+        if len(set(map(frozenset, self.crosses))) < len(self.crosses):
+            raise Error(f"crosses holds the same pair of columns twice: {self.crosses!r}.")
         for option in ("hashed", "bins"):
             object.__setattr__(self, option, {name: int(count) for name, count in getattr(self, option).items()})
         object.__setattr__(self, "reference", {name: _plain(level) for name, level in self.reference.items()})
@@ -72,6 +79,7 @@ class Features:
             raise Error(f"Column {min(both)!r} is in bins, and also in categorical or hashed. Choose one.")
         if not (isinstance(self.min_count, Real) and self.min_count >= 0):
             raise Error(f"min_count must be a number, 0 or more, not {self.min_count!r}.")
+        object.__setattr__(self, "min_count", _plain(self.min_count))
         if self.missing not in ("mean", "drop", "error"):
             raise Error(f"missing must be 'mean', 'drop' or 'error', not {self.missing!r}.")
 

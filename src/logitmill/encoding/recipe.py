@@ -1,7 +1,8 @@
 """Decide, from a schema and the user's choices, what to take from each column."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -25,6 +26,7 @@ class Input:
     kind: Kind
     columns: tuple[str, ...]
     size: int = 1  # The length of a vector, or the number of buckets or bins.
+    numeric_levels: tuple[str, ...] = ()  # The level columns that held numbers, booleans or dates, and not text.
 
     @property
     def is_dense(self) -> bool:
@@ -34,10 +36,11 @@ class Input:
     def level_columns(self) -> tuple[str, ...]:
         return self.columns if self.kind in ("category", "hashed") else self.columns[: self.kind == "slope"]
 
+    def position_name(self, position: int) -> str:
+        return f"x{position}" if self.name == MATRIX else f"{self.name}[{position}]"
+
     def position_names(self) -> list[str]:
-        if self.kind == "number":
-            return [self.name]
-        return [f"x{i}" if self.name == MATRIX else f"{self.name}[{i}]" for i in range(self.size)]
+        return [self.name] if self.kind == "number" else list(map(self.position_name, range(self.size)))
 
 
 @dataclass(frozen=True)
@@ -84,11 +87,12 @@ def needed_columns(names: list[str], features: Features, roles: Roles, where: st
         if name not in known:
             raise no_such_column(name, names, where)
     for name in (*(features.columns or ()), *features.crossed):
-        if name == roles.label if isinstance(roles.label, str) else False:
+        if isinstance(roles.label, str) and name == roles.label:
             raise Error(f"Column {name!r} is the label, so it cannot also be a feature.")
     used = {*chosen, *features.crossed}
+    as_text = {role for role in (roles.label, roles.group) if isinstance(role, str)} & set(features.categorical)
     for name in reshaped:
-        if name not in used:
+        if name not in used | as_text:
             raise Error(f"Column {name!r} has a setting in features, but is not one of the columns in use.")
     wanted = used | set(roles.columns)
     return [name for name in names if name in wanted]
@@ -106,11 +110,18 @@ def main_columns(names: Iterable[str], features: Features, roles: Roles) -> list
 def natural_kind(kind: pa.DataType) -> Kind | None:
     if arrow.is_number(kind) or arrow.is_time(kind):
         return "number"
-    if arrow.is_text(kind) or arrow.is_bytes(kind) or pa.types.is_dictionary(kind):
+    if arrow.is_text(kind) or arrow.is_bytes(kind):
         return "category"
+    if pa.types.is_dictionary(kind):
+        return "category" if natural_kind(kind.value_type) in ("number", "category") else None
     if arrow.is_spark_vector(kind) or (arrow.is_list(kind) and arrow.is_number(kind.value_type)):
         return "vector"
     return "sparse" if kind == SPARSE_MATRIX else None
+
+
+def holds_numbers(kind: pa.DataType) -> bool:
+    """Whether the values are numbers, booleans or dates, even if a dictionary holds them."""
+    return natural_kind(kind.value_type if pa.types.is_dictionary(kind) else kind) == "number"
 
 
 def choose_inputs(
@@ -151,8 +162,16 @@ def choose_inputs(
         columns = tuple(sorted(cross, key=kind_of))  # A category sorts before a number.
         inputs.append(take(":".join(cross), kinds.pop() if len(kinds) == 1 else "slope", columns))
     if len({given.name for given in inputs}) < len(inputs):
-        raise Error("A cross is given twice, or has the same name as a column.")
+        name = Counter(given.name for given in inputs).most_common(1)[0][0]
+        raise Error(f"The cross {name!r} has the same name as another column or cross. Rename a column.")
     for given in inputs:
         if given.name in features.reference and given.kind != "category":
-            raise Error(f"Column {given.name!r} has a reference level, so add it to categorical.")
-    return tuple(inputs)
+            advice = "so add it to categorical" if given.kind == "number" else f"but a {given.kind} column takes none"
+            raise Error(f"Column {given.name!r} has a reference level, {advice}.")
+    numeric = {name for name, kind in schema.items() if holds_numbers(kind) and not pa.types.is_null(kind)}
+    return tuple(
+        replace(given, numeric_levels=levels)
+        if (levels := tuple(n for n in given.level_columns if n in numeric))
+        else given
+        for given in inputs
+    )

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from logitmill.encoding import arrow
-from logitmill.encoding.levels import Coded
+from logitmill.encoding.levels import Coded, Tally
 from logitmill.kernels.columns import Array, describe_all
 from logitmill.kernels.moments import take_rows
 from logitmill.kernels.simd import LANES
@@ -34,6 +34,10 @@ class Chunk:
             for name, column in self.columns.items()
         }
         return Chunk(columns, positions_at(self.positions, rows), self.locate)
+
+
+def slope_tally_names(name: str) -> list[str]:
+    return [f"{name}\0{part}" for part in ("gaps", "x", "squares")]
 
 
 def positions_at(positions: range | Array, rows: Array) -> Array:
@@ -141,6 +145,14 @@ class Rows:
         joined = _combine(pieces, lambda parts: getattr(type(parts[0]), "concat", np.concatenate)(parts))
         numbers = np.concatenate([piece.numbers[0].T for piece in pieces], axis=1).T
         return Rows(np.concatenate([piece.positions for piece in pieces]), [numbers], **joined)
+
+    def slope_tallies(self, name: str) -> dict[str, Tally]:
+        """For each level of a slope: the weight of its gaps, and the weighted sums of x and x^2."""
+        values, weight = self.values[name].astype(np.float64), 1.0 if self.weight is None else self.weight
+        gaps = np.isnan(values)
+        values[gaps] = 0
+        parts = zip(slope_tally_names(name), (gaps, values, values**2), strict=True)
+        return {key: Tally.of(self.coded[name], part * weight) for key, part in parts}
 
     def reweighted(self, factor: Array | float) -> "Rows":
         return replace(self, weight=(np.ones(len(self)) if self.weight is None else self.weight) * factor)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from logitmill.encoding import arrow
+from logitmill.encoding.features import LARGEST_VALUE
 from logitmill.encoding.recipe import Input
 from logitmill.encoding.rows import Chunk, Sparse
 from logitmill.errors import Error
@@ -54,6 +55,8 @@ def dense_matrix(chunk: Chunk, given: Input) -> Array:
         return column
     if not isinstance(column, pa.Array):
         return np.asarray(column.toarray())
+    if pa.types.is_null(column.type):
+        return np.full((len(column), given.size), np.nan)
     present = _present(chunk, given)
     if arrow.is_spark_vector(column.type):
         return np.where(present[:, None], _spark_matrix(chunk, given).toarray(), np.nan)
@@ -77,13 +80,15 @@ def sparse_matrix(chunk: Chunk, given: Input) -> Sparse:
     elif isinstance(column, pa.Array | np.ndarray):
         column = csr_array(dense_matrix(chunk, given))
     matrix = Sparse.from_scipy(column)
-    for entry in np.flatnonzero(~np.isfinite(matrix.values))[:1]:
-        term, row = (
-            given.position_names()[matrix.columns[entry]],
-            np.searchsorted(matrix.starts, entry, "right") - 1,
-        )
+    if not len(matrix.values):
+        return matrix
+    if matrix.columns.view(np.uint32).max() >= given.size:  # SciPy does not check, and kernels trust them.
+        raise Error(f"The sparse matrix has column indices outside its width, from {chunk.where(0)} on.")
+    if not -LARGEST_VALUE <= matrix.values.min() <= matrix.values.max() <= LARGEST_VALUE:
+        entry = np.argmin(np.abs(matrix.values) <= LARGEST_VALUE)
+        term, row = given.position_name(matrix.columns[entry]), np.searchsorted(matrix.starts, entry, "right") - 1
         raise Error(
             f"Sparse column {term!r} holds {matrix.values[entry]} in {chunk.where(int(row))}. "
-            "Sparse values must be finite, not NaN or inf."
+            f"Sparse values must not be NaN, infinity or beyond {LARGEST_VALUE:g}."
         )
     return matrix

@@ -83,6 +83,11 @@ class Source(ABC):
     memory = 0  # What the source itself holds while it is open.
     is_resident = False  # Whether chunks are views of memory that is there anyway.
     is_remote = False
+    filter_only: Collection[str] = ()  # Columns in the schema that only the filter asked for.
+
+    @property
+    def picked_schema(self) -> dict[str, pa.DataType]:
+        return {name: kind for name, kind in self.schema.items() if name not in self.filter_only}
 
     @abstractmethod
     def shards(self, batch_rows: int) -> Sequence[Shard]: ...

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -34,7 +35,7 @@ class File:
     name: str  # Quoted, for messages. It never holds credentials.
     size: int
     modified: int | None
-    keys: dict[str, Any]  # Partition keys. Those from a path are text, or None.
+    keys: dict[str, Any]  # Partition keys. Those from a path are text or None, and a dataset's are Arrow scalars.
     distant_keys: dict[str, Any]  # Keys in the part of the path that the user spelled out.
 
     @property
@@ -122,10 +123,31 @@ def _resolve(given: str) -> tuple[Any, str, Callable[[str], str]]:
     return filesystem, path.rstrip("/"), lambda other: repr(f"{scheme}://{other}")
 
 
-def _expand(given: str) -> list[File]:
+def _possible_tables(files: list[File], path: str) -> set[PurePosixPath]:
+    """The folders that could be the root of a table that owns one of the files."""
+    folders = {PurePosixPath(file.path).parent for file in files}
+    if files[0].is_local:
+        return folders.union(*(folder.parents for folder in folders))
+    # Each look at a remote folder takes requests, and those far above the data may be forbidden.
+    tables = set() if glob.has_magic(path) else {PurePosixPath(path)}
+    for folder in folders:
+        while "=" in folder.name:
+            folder = folder.parent
+        tables |= {folder, folder.parent} if folder.name == "data" and folder.parent.name else {folder}
+    return tables
+
+
+def _expand(given: str, cleared: set[PurePosixPath]) -> list[File]:
+    """`cleared` gathers the folders that are known not to be tables."""
     filesystem, path, shown = _resolve(given)
     try:
-        return retrying(filesystem, lambda: _list(filesystem, path, shown))
+        files = retrying(filesystem, lambda: _list(filesystem, path, shown))
+        # A shell expands table/*.parquet to a list, so files named one by one are checked too. A lone URI is not.
+        if files[0].is_local or files[0].path != path:
+            for folder in sorted(_possible_tables(files, path) - cleared):
+                retrying(filesystem, partial(_refuse_table_format, filesystem, str(folder), shown))
+                cleared.add(folder)
+        return files
     except OSError as error:
         raise Error(f"Cannot read {shown(path)}: {error}") from error
 
@@ -148,14 +170,8 @@ def _list(filesystem: Any, path: str, shown: Callable[[str], str]) -> list[File]
         if not is_hidden and not _NOT_DATA.fullmatch(name):
             keys = _hive_keys(folders), _hive_keys(root.parts)
             files.append(File(filesystem, entry.path, shown(entry.path), entry.size, entry.mtime_ns, *keys))
-    tables = {root}
-    for folder in {PurePosixPath(file.path).parent for file in files}:
-        while "=" in folder.name:
-            folder = folder.parent
-        tables |= {folder, folder.parent} if folder.name == "data" and folder.parent.name else {folder}
-    for folder in sorted(tables):
-        _refuse_table_format(filesystem, str(folder), shown)
     if not files:
+        _refuse_table_format(filesystem, str(root), shown)
         raise Error(f"There are no data files in {shown(path)}.")
     return files
 
@@ -174,16 +190,15 @@ def _walk(filesystem: Any, path: str, root: str, pattern: re.Pattern[str] | None
 def find_files(given: Any) -> list[File]:
     """In the order given, and by path within a folder or glob."""
     if isinstance(given, str | os.PathLike):
-        return _expand(os.fspath(given))
-    files = [file for each in given for file in _expand(os.fspath(each))]
+        return _expand(os.fspath(given), set())
+    cleared: set[PurePosixPath] = set()
+    files = [file for each in given for file in _expand(os.fspath(each), cleared)]
     if not files:
         raise Error("The list of files is empty.")
-    for file in files:  # Among files that are listed one by one, a key that varies is a column.
-        first = files[0].distant_keys
-        for key in file.distant_keys.keys() & first.keys():
-            if file.distant_keys[key] != first[key] and key not in files[0].keys:
-                for other in files:
-                    other.keys.update({key: other.distant_keys[key]} if key in other.distant_keys else {})
+    first = files[0].distant_keys  # Among paths that are listed one by one, a key that varies is a column.
+    varying = [key for key in first if any(file.distant_keys.get(key, first[key]) != first[key] for file in files)]
+    for file in files:
+        file.keys.update({key: file.distant_keys[key] for key in varying if key in file.distant_keys} | file.keys)
     return files
 
 
@@ -191,8 +206,9 @@ def dataset_files(dataset: Any) -> list[File]:
     """The files of a pyarrow dataset, on its own file system and with its own partition keys."""
     from pyarrow.dataset import get_partition_keys
 
-    filesystem, files = dataset.filesystem, []
+    filesystem, schema, files = dataset.filesystem, dataset.schema, []
     for fragment, info in zip(dataset.get_fragments(), filesystem.get_file_info(dataset.files), strict=True):
-        keys = get_partition_keys(fragment.partition_expression)
+        values = get_partition_keys(fragment.partition_expression)
+        keys = {key.name: pa.scalar(values[key.name], key.type) for key in schema if key.name in values}
         files.append(File(filesystem, info.path, repr(info.path), info.size, info.mtime_ns, keys, {}))
     return files

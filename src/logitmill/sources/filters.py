@@ -12,6 +12,7 @@ from logitmill.encoding import arrow
 from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
 from logitmill.sources.base import Wanted
+from logitmill.sources.types import conform
 
 _ROW = "\0row"
 # Statistics leave NaN out. It fails every plain comparison, but these can let it through.
@@ -30,10 +31,19 @@ def _mentions(text: str, name: str) -> bool:
     return bool(name) and name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None
 
 
+def _objection(expression: Any, schema: Mapping[str, pa.DataType]) -> str | None:
+    try:
+        pa.schema(schema).empty_table().filter(expression)
+    except (pa.ArrowException, TypeError) as error:
+        return str(error).splitlines()[0]
+    return None
+
+
 @dataclass(frozen=True)
 class RowFilter:
     expression: Any
     schema: dict[str, pa.DataType]  # The columns that it may read.
+    takes_codes: bool  # Whether it works on text as chunks hold it, in dictionaries. Few of Arrow's functions do.
 
     @classmethod
     def checked(cls, expression: Any, schema: Mapping[str, pa.DataType]) -> "RowFilter":
@@ -43,17 +53,24 @@ class RowFilter:
             raise Error(f"filter must be a pyarrow expression, such as pc.field('age') > 30, not {expression!r}.")
         text = str(expression)
         used = {name: kind for name, kind in schema.items() if _mentions(text, name)}
-        try:
-            pa.schema(used).empty_table().filter(expression)
-        except (pa.ArrowException, TypeError) as error:
-            raise Error(f"The filter {text!r} does not fit the data: {str(error).splitlines()[0]}") from error
-        return cls(expression, used)
+        coded = {name: conform(pa.chunked_array([], kind), kind).type for name, kind in used.items()}
+        if _objection(expression, coded) is None:
+            return cls(expression, used, takes_codes=True)
+        used = {name: kind.value_type if pa.types.is_dictionary(kind) else kind for name, kind in used.items()}
+        if objection := _objection(expression, used):
+            raise Error(f"The filter {text!r} does not fit the data: {objection}")
+        return cls(expression, used, takes_codes=False)
 
     def __call__(self, chunk: Chunk) -> Chunk:
         columns = {name: chunk.columns[name] for name in self.schema}
         columns = {name: arrow.from_numpy(c) if isinstance(c, np.ndarray) else c for name, c in columns.items()}
+        if not self.takes_codes:
+            columns = {name: column.cast(self.schema[name]) for name, column in columns.items()}
         table = pa.table(columns | {_ROW: arrow.from_numpy(np.arange(len(chunk)))})
-        kept = arrow.view(arrow.single(table.filter(self.expression)[_ROW]))
+        try:
+            kept = arrow.view(arrow.single(table.filter(self.expression)[_ROW]))
+        except pa.ArrowException as error:
+            raise Error(f"The filter {str(self.expression)!r} fails from {chunk.where(0)} on: {error}") from error
         return chunk if len(kept) == len(chunk) else chunk.take(kept)
 
     def row_groups(self, path: str, filesystem: Any, keys: Mapping[str, Any]) -> list[int] | None:
@@ -61,15 +78,18 @@ class RowFilter:
         import pyarrow.compute as pc
         import pyarrow.dataset as ds
 
-        if _ADMITS_NAN.search(str(self.expression)) and any(map(pa.types.is_floating, self.schema.values())):
-            return None
         known = pc.scalar(True)
         for key, kind in self.schema.items():
             if key in keys:
-                value = keys[key]
-                known &= pc.field(key).is_null() if value is None else pc.field(key) == pa.scalar(str(value)).cast(kind)
+                value = (keys[key] if isinstance(keys[key], pa.Scalar) else pa.scalar(keys[key])).cast(kind)
+                known &= pc.field(key) == value if value.is_valid else pc.field(key).is_null()
         fragment = ds.ParquetFileFormat().make_fragment(path, filesystem, partition_expression=known)
+        schema = pa.schema(self.schema)
         try:
-            return [group.id for group in fragment.subset(self.expression, pa.schema(self.schema)).row_groups]
+            if not list(ds.FileSystemDataset([fragment], schema, fragment.format).get_fragments(self.expression)):
+                return []  # The partition keys rule the file out.
+            if _ADMITS_NAN.search(str(self.expression)) and any(map(pa.types.is_floating, schema.types)):
+                return None
+            return [group.id for group in fragment.subset(self.expression, schema).row_groups]
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
             return None

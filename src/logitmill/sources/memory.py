@@ -33,16 +33,32 @@ def as_column(values: Any, what: str) -> Any:
     """A sequence or a series, as a NumPy vector of numbers or else in Arrow's form."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if hasattr(values, "to_arrow"):
-        return values.to_arrow()
+    if str(getattr(values, "dtype", None)) == "Object":  # Polars would hand over their addresses.
+        raise Error(f"The values of {what} are Python objects. Convert them, or leave them out with exclude.")
+    try:
+        return values.to_arrow() if hasattr(values, "to_arrow") else _converted(_without_pandas_types(values))
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise Error(f"The values of {what} are not of one usable type: {error}") from error
+
+
+def _without_pandas_types(values: Any) -> Any:
+    """Sparse series, and categories that are intervals (from `cut`), periods or a mix of types."""
+    dtype = getattr(values, "dtype", None)
+    if hasattr(dtype, "fill_value"):
+        return np.asarray(values)
+    categories = getattr(dtype, "categories", None)
+    if categories is not None and categories.inferred_type in ("interval", "period", "mixed", "mixed-integer"):
+        codes = np.asarray(getattr(values, "cat", values).codes)
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), [str(level) for level in categories])
+    return values
+
+
+def _converted(values: Any) -> Any:
     is_numpy = isinstance(getattr(values, "dtype", None), np.dtype)
     if is_numpy and values.dtype.kind in "biuf" and not isinstance(values, np.ma.MaskedArray):
         vector = np.asarray(values)
         return vector if vector.dtype.isnative and vector.itemsize <= 8 else vector.astype(np.float64)
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError) as error:
-        raise Error(f"The values of {what} are not of one usable type: {error}") from error
+    return pa.array(values, from_pandas=True)
 
 
 def column_type(column: Any) -> pa.DataType:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -51,12 +52,31 @@ def _open_files(X: Any, wanted: Wanted) -> Source:
 
 
 def _is_plain_parquet(dataset: Any) -> bool:
-    """Whether reading a dataset's files gives what the dataset would: it has no filter or schema of its own."""
+    """Whether reading a dataset's files gives what the dataset would: it has no filter, types or subsets of its own."""
     if not _is_a(dataset, "pyarrow.dataset", "FileSystemDataset") or dataset.format.default_extname != "parquet":
         return False
-    first = next(iter(dataset.get_fragments()), None)
-    is_whole = first is not None and first.num_row_groups == first.metadata.num_row_groups
-    return is_whole and not dataset._scan_options and all(field in dataset.schema for field in first.physical_schema)  # type: ignore[union-attr]
+    if dataset._scan_options or dataset.filesystem is None or not dataset.files:
+        return False
+    stated = {field.name: field.type for field in dataset.schema}
+    for number, fragment in enumerate(dataset.get_fragments()):
+        # The schema is by default the first file's, and the other files may drift from that.
+        is_retyped = number == 0 and any(stated.get(own.name, own.type) != own.type for own in fragment.physical_schema)
+        if is_retyped or fragment.num_row_groups < fragment.metadata.num_row_groups:
+            return False
+    return True
+
+
+def _open_dataset(dataset: Any, wanted: Wanted) -> Source:
+    """The dataset's schema says which columns there are, and in what order."""
+    from logitmill.sources.files import dataset_files
+    from logitmill.sources.parquet import ParquetSource
+
+    stated, index = dataset.schema.names, types.index_columns(dataset.schema) - set(wanted.named)
+
+    def pick(_: list[str], where: str) -> list[str]:
+        return wanted.pick([name for name in stated if name not in index], where)
+
+    return ParquetSource(dataset_files(dataset), replace(wanted, pick=pick), "the dataset")
 
 
 def open_source(X: Any, wanted: Wanted) -> Source:
@@ -74,10 +94,7 @@ def open_source(X: Any, wanted: Wanted) -> Source:
     if _is_a(X, "polars", "DataFrame"):
         return memory.table_source([(column.name, column) for column in X], len(X), wanted, set())
     if _is_plain_parquet(X):
-        from logitmill.sources.files import dataset_files
-        from logitmill.sources.parquet import ParquetSource
-
-        return ParquetSource(dataset_files(X), wanted, "the dataset")
+        return _open_dataset(X, wanted)
     from logitmill.sources.streams import stream_source
 
     X = X.collect_batches() if _is_a(X, "polars", "LazyFrame") else X

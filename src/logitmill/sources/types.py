@@ -12,9 +12,8 @@ from logitmill.errors import Error, listed, nearest
 def index_columns(schema: pa.Schema) -> set[str]:
     """The columns in which pandas stored its index."""
     stated = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
-    return {name for name in stated if isinstance(name, str)} | {
-        n for n in schema.names if n.startswith("__index_level_")
-    }
+    unnamed = {name for name in schema.names if name.startswith(("__index_level_", "__null_dask_index__"))}
+    return unnamed | {name for name in stated if isinstance(name, str)}
 
 
 def storage(kind: pa.DataType) -> pa.DataType:
@@ -61,7 +60,8 @@ def common_schema(
             if kind is None:
                 raise Error(
                     f"Column {name!r} is {str(columns[name])!r} in {where} but {str(schema[name])!r} in "
-                    f"{first_seen[name]}, and the two cannot be reconciled."
+                    f"{first_seen[name]}, and the two cannot be reconciled. Give it one type, or put it in exclude. "
+                    "In CSV files, categorical reads it as text."
                 )
             if pa.types.is_null(schema[name]):
                 first_seen[name] = where
@@ -77,6 +77,8 @@ def conform(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
         values = pa.large_string() if arrow.is_text(getattr(kind, "value_type", kind)) else pa.large_binary()
         if not pa.types.is_dictionary(column.type):
             column = column.cast(values).dictionary_encode()
+        elif any(chunk.dictionary.null_count for chunk in column.chunks):  # Arrow cannot join such dictionaries.
+            column = column.cast(pa.dictionary(pa.int32(), values)).cast(values).dictionary_encode()
         kind = pa.dictionary(pa.int32(), values)
     return column if column.type == kind else column.cast(kind, safe=False)
 
