@@ -17,6 +17,7 @@ from logitmill.fitting.fit import fit_model
 from logitmill.fitting.learning import Earlier
 from logitmill.fitting.session import training
 from logitmill.fitting.settings import Settings, checked_number, resolve_limit
+from logitmill.inference.limits import check_roles
 from logitmill.inputs import checked_roles
 from logitmill.kernels.columns import Array
 from logitmill.model import Model
@@ -26,6 +27,7 @@ from logitmill.prediction import Encoded, Resources, applying, by_position, deci
 from logitmill.solvers.options import GD, SGD
 
 if TYPE_CHECKING:
+    from logitmill.metrics import Metrics
     from logitmill.summary import Summary
 
 
@@ -51,6 +53,10 @@ class LogisticRegression:
         standardize: Whether to penalise per standard deviation. Coefficients stay in own units.
         unpenalized: Columns or terms that the penalty spares.
         bounds: {column or term: (low, high)}, with None for no bound.
+        std_errors: "model" or "robust", with alpha=0. Robust errors are clustered when `fit` gets `groups`.
+        weight_type: What sample and class weights mean, which standard errors depend on: "frequency"
+            (a weight of 3 is the row three times) or "sampling" (survey and downsampling weights).
+        firth: Whether to use Firth's bias reduction, with alpha=0. It stays finite under separation.
         memory_limit: Bytes, or a size such as "512MB": the most that a call adds to resident memory.
             By default, half of what is free.
         n_jobs: Threads. By default, one for each core.
@@ -78,6 +84,9 @@ class LogisticRegression:
         standardize: bool = False,
         unpenalized: Sequence[str] | None = None,
         bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+        std_errors: str | None = None,
+        weight_type: str | None = None,
+        firth: bool = False,
         memory_limit: int | str | None = None,
         n_jobs: int | None = None,
         checkpoint: Path | None = None,
@@ -98,6 +107,9 @@ class LogisticRegression:
         self.standardize = standardize
         self.unpenalized = unpenalized
         self.bounds = bounds
+        self.std_errors = std_errors
+        self.weight_type = weight_type
+        self.firth = firth
         self.memory_limit = memory_limit
         self.n_jobs = n_jobs
         self.checkpoint = checkpoint
@@ -152,6 +164,7 @@ class LogisticRegression:
     def _fit(self, X: Any, filter: Any, output: Path | None, given: dict[str, Any]) -> Self:
         """`output` is where the model will be saved, which must not be one of the inputs."""
         settings, roles = self._settings(), training_roles(given)
+        check_roles(settings, roles)
         earlier = getattr(self, "_model", None) if settings.warm_start else None
         with training(settings, X, roles, filter, output=output) as session:
             self._model, self._inputs = fit_model(session, earlier), tuple(session.data.source.paths)
@@ -310,11 +323,43 @@ class LogisticRegression:
             self._fitted, X, path, keep, offset, threshold, replace(self._resources, progress=self.progress)
         )
 
-    def summary(self) -> "Summary":
-        """The coefficients and how the fit went. It prints well, and `.table` is a pyarrow table."""
+    def summary(self, *, base: Any = None, level: float = 0.95) -> "Summary":
+        """The coefficients and how the fit went. It prints well, and `.table` is a pyarrow table.
+
+        Args:
+            base: For a softmax, the class that the others are measured from.
+            level: The coverage of the intervals.
+        """
         from logitmill.summary import Summary
 
-        return Summary(self._fitted)
+        return Summary(self._fitted, base=base, level=level)
+
+    def evaluate(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None, filter: Any = None
+    ) -> "Metrics":
+        """Streamed, weighted metrics on labelled data: `.log_loss`, `.auc` and the rest."""
+        from logitmill.metrics import evaluate
+
+        roles = training_roles({"label": y, "weight": sample_weight, "offset": offset, "trials": trials})
+        return evaluate(self._fitted, X, roles, filter, replace(self._resources, progress=self.progress))
+
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` that takes the raw columns and gives what `predict_proba` does."""
+        from logitmill.export.onnx import to_onnx
+
+        return to_onnx(self._fitted)
+
+    def to_sql(self, dialect: str = "duckdb", *, label: Any = None) -> str:
+        """One SQL expression over the raw columns: the probability of `label`, by default the positive class."""
+        from logitmill.export.sql import to_sql
+
+        return to_sql(self._fitted, dialect, label)
+
+    def to_json(self) -> str:
+        """The encoding and the coefficients, as plain JSON."""
+        from logitmill.export.plain import to_json
+
+        return to_json(self._fitted)
 
     def save(self, path: Path) -> None:
         """Write the model to a file, atomically. `logitmill.load` reads it."""

@@ -13,6 +13,7 @@ from logitmill.encoding.classes import Classes
 from logitmill.encoding.features import Features
 from logitmill.encoding.layout import ENCODING_TYPES, Encoding
 from logitmill.errors import Error
+from logitmill.inference.results import Likelihood, Uncertainty
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
 from logitmill.outputs import Path, atomic
@@ -47,6 +48,7 @@ class Record:
     left_out: tuple[int, ...]  # Rows with no label, with no weight, and with a missing number.
     unused: list[str]  # Columns of the data that played no part.
     history: list[Step]
+    column_types: dict[str, str]  # Arrow's name for the type of each column in use.
 
 
 @dataclass(frozen=True)
@@ -67,16 +69,18 @@ class Model:
     estimated: Array  # [slots]: False where a coefficient was held fixed.
     record: Record
     path: PenaltyPath | None = None
+    likelihood: Likelihood | None = None
+    uncertainty: Uncertainty | None = None
 
     @classmethod
-    def of(cls, problem: Problem, coef: Array, record: Record) -> "Model":
+    def of(cls, problem: Problem, coef: Array, record: Record, likelihood: Likelihood | None = None) -> "Model":
         """Gives each unseen level its effect: none under a penalty, and otherwise its column's mean."""
         encoding, coef = problem.encoding, coef + 0.0
         for block in encoding.blocks:
             span = encoding.spans[block.input.name]
             if isinstance(block, Category) and not (problem.l1[span] + problem.l2[span]).any():
                 coef[:, span.stop - 1] = coef[:, span.start : span.stop - 1] @ block.weights / block.weights.sum()
-        return cls(encoding, problem.classes, coef, np.asarray(problem.free.any(axis=0)), record)
+        return cls(encoding, problem.classes, coef, np.asarray(problem.free.any(axis=0)), record, None, likelihood)
 
     @cached_property
     def own_coef(self) -> Array:
@@ -100,7 +104,19 @@ class Model:
                         file,
                         _KIND,
                         VERSION,
-                        (*ENCODING_TYPES, Classes, Model, Record, Step, PenaltyPath, Features, GD, SGD),
+                        (
+                            *ENCODING_TYPES,
+                            Classes,
+                            Model,
+                            Record,
+                            Step,
+                            PenaltyPath,
+                            Likelihood,
+                            Uncertainty,
+                            Features,
+                            GD,
+                            SGD,
+                        ),
                     )
                     _check(model)
                 except NewerVersionError as error:
@@ -121,5 +137,6 @@ def _check(model: Model) -> None:
     if (path := model.path) is not None:
         count = len(path.alphas)
         is_sound &= path.coef.shape == (count, *shape) and len(path.scores) == count and 0 <= path.best < count
+    is_sound &= model.uncertainty is None or model.uncertainty.is_consistent(*shape)
     if not (is_sound and len(model.classes.values) >= 2 and np.isfinite(model.coef).all()):
         raise ValueError("its parts do not agree")

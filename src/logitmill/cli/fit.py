@@ -35,6 +35,16 @@ class Schedule(StrEnum):
     decay = "decay"
 
 
+class StdErrors(StrEnum):
+    model = "model"
+    robust = "robust"
+
+
+class WeightType(StrEnum):
+    frequency = "frequency"
+    sampling = "sampling"
+
+
 def _column(text: str) -> Any:
     return Option(metavar="COLUMN", help=text)
 
@@ -84,8 +94,11 @@ def _estimator(given: dict[str, Any]) -> "LogisticRegression":
         else assignments(weights, "--class-weight", float) or None,
         "bounds": assignments(given["bounds"], "--bounds", _interval),
     }
+    inference = {name: getattr(given[name], "value", given[name]) for name in ("std_errors", "weight_type", "firth")}
     if given["cv"] is None and not given["alphas"]:
-        return LogisticRegression(alpha=1.0 if given["alpha"] is None else given["alpha"], **settings)
+        return LogisticRegression(alpha=1.0 if given["alpha"] is None else given["alpha"], **settings, **inference)
+    if given["std_errors"] or given["firth"]:
+        raise typer.BadParameter("--std-errors and --firth need --alpha 0, and --cv chooses a penalty.")
     if given["alpha"] is not None:
         raise typer.BadParameter("--cv chooses alpha. List the candidates with --alphas, or leave --alpha out.")
     from logitmill import LogisticRegressionCV, TimeFolds
@@ -122,6 +135,11 @@ def fit(
     offset: shared.Offset = None,
     trials: Annotated[str | None, _column("With it, the label counts successes among these trials.")] = None,
     groups: Annotated[str | None, _column("The cluster that each row belongs to.")] = None,
+    std_errors: Annotated[
+        StdErrors | None, Option(help="With --alpha 0: standard errors. With --groups, robust ones are clustered.")
+    ] = None,
+    weight_type: Annotated[WeightType | None, Option(help="What weights mean, which standard errors need.")] = None,
+    firth: Annotated[bool, Option("--firth", help="With --alpha 0: Firth's bias reduction.")] = False,
     cv: Annotated[int | None, Option(metavar="FOLDS", help="Choose alpha by cross-validation.")] = None,
     cv_time: Annotated[str | None, _column("With --cv: test each fold on later rows, by this column.")] = None,
     alphas: Annotated[list[float] | None, _each("A", "With --cv: a candidate. [default: a grid of 30]")] = None,
@@ -157,7 +175,7 @@ def fit(
 
     \b
     logitmill fit clicks/ --label clicked --output clicks.model --memory-limit 512MB
-    logitmill fit loans.csv --label default --positive Yes --alpha 0 --exclude id
+    logitmill fit loans.csv --label default --positive Yes --alpha 0 --std-errors robust --exclude id
     logitmill fit 'logs/*.parquet' --label y --l1-ratio 1 --standardize --cv 5
     """
     given = dict(locals())

@@ -54,6 +54,8 @@ def predict(
 def show(
     model_file: shared.ModelFile,
     every_term: Annotated[bool, Option("--all", help="Print every term, however many.")] = False,
+    base: Annotated[str | None, Option(metavar="LABEL", help="Softmax: measure the other classes from this.")] = None,
+    level: Annotated[float, Option(help="The coverage of the intervals.")] = 0.95,
     as_json: shared.Json = False,
 ) -> None:
     """Print a saved model.
@@ -65,7 +67,8 @@ def show(
     from logitmill.summary import Summary
 
     model = Model.load(model_file)
-    summary = Summary(model, None) if every_term else Summary(model)
+    with shared.as_usage():
+        summary = Summary(model, None, base, level) if every_term else Summary(model, base=base, level=level)
     if as_json:
         print(json.dumps(summary.to_dict()))
     else:

@@ -1,10 +1,18 @@
-"""Name what keeps a fit from a single finite optimum."""
+"""Name what keeps a fit from a single finite optimum, or from using a column."""
+
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from logitmill.encoding.layout import Encoding
+from logitmill.engine.budget import Needs
 from logitmill.errors import ConvergenceWarning, Error, listed, warn
+from logitmill.fitting.session import Session
 from logitmill.fitting.strategy import Strategy
+from logitmill.inference.covariance import typical_sizes
+from logitmill.inference.limits import MOST_COEFFICIENTS
+from logitmill.inference.separation import pure_levels, separating_direction
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem, idle_slots
 from logitmill.objective.sums import Request
@@ -12,39 +20,140 @@ from logitmill.solvers.dense import Factor
 from logitmill.solvers.loop import Outcome, Status
 
 _INVOLVED = 0.01  # A term is named if it moves margins by this share of what the leading one does.
+_NAMED = 8
+# Units are tiny if a column's range is under this, and the penalty leaves it less than this share of its effect.
+_TINY_RANGE, _ERASED = 0.25, 0.05
 
 
-def _leading(encoding: Encoding, moves: Array) -> list[str]:
-    names, sizes = encoding.slot_names(), np.abs(moves).reshape(-1, encoding.n_slots).max(axis=0)
+def _leading(moves: Array) -> Array:
+    """The slots that take part in [..., slots] of moves, but for the intercept, from the largest."""
+    sizes = np.abs(moves).reshape(-1, moves.shape[-1]).max(axis=0)
     order = np.argsort(-sizes[1:], kind="stable") + 1
-    return [names[slot] for slot in order if sizes[slot] > _INVOLVED * sizes.max()]
+    return order[sizes[order] > _INVOLVED * sizes[1:].max(initial=0)]
+
+
+def _named(encoding: Encoding, slots: Iterable[int]) -> str:
+    names = encoding.slot_names()
+    return listed(names[slot] for slot in slots)
+
+
+def _warn_of_dropped(causes: list[str], count: int, which: str) -> None:
+    more = f"; and {count - len(causes):,} more" if count > len(causes) else ""
+    warn(f"Some terms are collinear, so {which} are dropped and have the coefficient 0: {'; '.join(causes)}{more}.")
+
+
+def _without_dependent(strategy: Strategy, problem: Problem, order: Array, dense_only: bool) -> Problem:
+    """Drop each slot in `order` that those before it determine. A sample of full rank saves the pass."""
+    encoding, zeros = problem.encoding, np.zeros((1, problem.encoding.n_slots))
+    if (dense_only or strategy.is_dense) and Factor(strategy.sample_hessian(zeros, dense_only), order).pivots.all():
+        return problem
+    gram = strategy.session.answer([Request(zeros, 0, "float64", dense_only=dense_only)])[0].hessian
+    factor = Factor(gram, order)
+    if len(aliased := order[factor.pivots == 0]):
+        causes = []
+        for slot in aliased[:_NAMED]:
+            moves = factor.solve(gram[slot]) * problem.reach[: len(gram)]
+            others = [other for other in _leading(moves) if abs(moves[other]) > 1e-6 * abs(moves[0])]
+            causes.append(f"{_named(encoding, [slot])} follows from {_named(encoding, others) or 'the intercept'}")
+        _warn_of_dropped(causes, len(aliased), "the later ones")
+    return problem.holding(aliased)
+
+
+def _without_nesting(strategy: Strategy, problem: Problem, is_bare: Array) -> Problem:
+    """Drop each category whose level a finer one settles."""
+    encoding = problem.encoding
+    names = [block.input.name for block in encoding.sections[1]]
+    exact = [(names[link.parent], names[link.child]) for link in strategy._links if not link.strays.any()]
+    nested = [pair for pair in exact if all(is_bare[encoding.spans[name]].all() for name in pair)]
+    # Without an intercept, the first category stands in for it, so it must stay.
+    nested = [(parent, child) for parent, child in nested if encoding.centred or parent != names[0]]
+    if nested:
+        causes = [f"{parent!r} follows from {child!r}" for parent, child in nested[:_NAMED]]
+        _warn_of_dropped(causes, len(nested), "those of the coarser columns")
+    for parent, _ in nested:
+        problem = problem.holding(np.arange(encoding.n_slots)[encoding.spans[parent]])
+    return problem
+
+
+def _has_room_for_gram(strategy: Strategy, slots: int, terms: int) -> bool:
+    """Reserves it, if so."""
+    held = strategy._needs(strategy.at_once, strategy.is_dense, strategy._has_block, strategy._history)
+    session, needs = strategy.session, held + Needs(4 * 8 * slots**2, 3 * 8 * slots**2)
+    if terms > MOST_COEFFICIENTS or not session.journal.settle("gram", session.fits(needs)):
+        return False
+    session.reserve(needs, "the search for collinear terms")
+    return True
+
+
+def _without_aliased_among_many(strategy: Strategy, problem: Problem, order: Array, is_bare: Array) -> Problem:
+    encoding, size = problem.encoding, 1 + problem.encoding.n_dense
+    if order.max() >= size and _has_room_for_gram(strategy, encoding.n_slots, len(encoding.term_slots)):
+        return _without_dependent(strategy, problem, order, dense_only=False)
+    is_checked = _has_room_for_gram(strategy, size, size - 1)
+    if is_checked:
+        problem = _without_dependent(strategy, problem, order[order < size], dense_only=True)
+    if is_checked and order.max() < size:
+        return problem
+    problem = _without_nesting(strategy, problem, is_bare)
+    is_open = problem.unpenalized
+    columns = [block for block in encoding.blocks if is_open[encoding.spans[block.input.name]].any()]
+    if len(columns) > 1 or any(block.input.kind in ("vector", "sparse") for block in columns):
+        warn(
+            f"The model has too many terms ({len(encoding.term_slots):,}) to search in full for collinear ones. "
+            "If some are, their coefficients are one of many equally good sets. A penalty (alpha > 0) makes them unique."
+        )
+    return problem
 
 
 def without_aliased(strategy: Strategy, problem: Problem) -> Problem:
     """Hold at zero each unpenalised term that earlier ones determine, as R does, and say so."""
-    encoding, session = problem.encoding, strategy.session
+    encoding = problem.encoding
     is_bare = (problem.l1 == 0) & (problem.l2 == 0)
     if not is_bare[1:].any():
         return problem
     terms = encoding.term_slots
     if len(constant := terms[(idle_slots(encoding) & is_bare)[terms] & (terms <= encoding.n_dense)]):
-        names = encoding.slot_names()
-        warn(f"These terms are constant, so their coefficients are 0: {listed(names[slot] for slot in constant)}.")
-    if not strategy.is_dense:
-        return problem
-    order, zeros = np.append(0, terms), np.zeros((1, encoding.n_slots))
+        warn(f"These terms are constant, so their coefficients are 0: {_named(encoding, constant)}.")
+    order = np.append(0, terms)
     order = order[(problem.unpenalized & np.isinf(problem.lower[0]) & np.isinf(problem.upper[0]))[order]]
-    if Factor(strategy.sample_hessian(zeros), order).pivots.all():
+    if len(order) < 2:
         return problem
-    gram = session.answer([Request(zeros, 0, "float64")])[0].hessian
-    factor = Factor(gram, order)
-    aliased, names = order[factor.pivots == 0], encoding.slot_names()
-    if len(aliased):
-        causes = [(names[slot], _leading(encoding, factor.solve(gram[slot]) * problem.reach)) for slot in aliased[:8]]
-        told = "; ".join(f"{name!r} follows from {listed(others) or 'the intercept'}" for name, others in causes)
-        more = f"; and {len(aliased) - 8:,} more" if len(aliased) > 8 else ""
-        warn(f"Some terms are collinear, so the later ones are dropped and have the coefficient 0: {told}{more}.")
-    return problem.holding(aliased)
+    if strategy.is_dense:
+        return _without_dependent(strategy, problem, order, dense_only=False)
+    return _without_aliased_among_many(strategy, problem, order, is_bare)
+
+
+def warn_of_tiny_units(problem: Problem) -> None:
+    """Name the numbers that the penalty all but erases, and would not if their spread were about 1."""
+    encoding, dense = problem.encoding, slice(1, 1 + problem.encoding.n_dense)
+    _, variance, lowest, highest = encoding.statistics[:, dense]
+    if not (is_narrow := (highest - lowest < _TINY_RANGE) & (highest > lowest)).any():
+        return
+    weights = problem.classes.weights * problem.classes.factors
+    curvature = float(weights @ (1 - weights / weights.sum())) / len(weights)
+    l1, l2 = problem.l1[dense], problem.l2[dense]
+    is_erased = (curvature * variance < _ERASED * l2) | (curvature * np.sqrt(variance) < l1)
+    if len(tiny := 1 + np.flatnonzero(is_narrow & is_erased & (curvature > l1 + l2))):
+        warn(
+            f"These columns are in such small units that the penalty all but erases them: {_named(encoding, tiny)}. "
+            "Set standardize=True to penalise per standard deviation, or rescale them."
+        )
+
+
+def with_separation_checked(session: Session, problem: Problem, outcome: Outcome, suspects: list[Array]) -> Outcome:
+    """The outcome as unbounded, with a direction that passes prove to be so. Or else as it came, with no direction."""
+    direction = separating_direction(session, problem, suspects)
+    pure = pure_levels(session, problem)
+    if direction is None and not len(pure):
+        return replace(outcome, point=replace(outcome.point, direction=None))
+    direction = np.zeros_like(outcome.point.coef) if direction is None else direction
+    if len(pure):
+        # A pure reference level shows in a direction as all the other levels, so the pure ones replace their columns.
+        size = np.abs(direction * typical_sizes(problem)).max() or 1.0
+        for span in problem.encoding.spans.values():
+            direction[:, span] *= not ((span.start <= pure) & (pure < span.stop)).any()
+        direction[0, pure] = size
+    return Outcome(replace(outcome.point, direction=direction), outcome.steps, Status.UNBOUNDED)
 
 
 def report_outcome(outcome: Outcome, problem: Problem, learning_rate: float | None) -> str:
@@ -61,8 +170,9 @@ def report_outcome(outcome: Outcome, problem: Problem, learning_rate: float | No
     if outcome.status == Status.UNBOUNDED:
         assert point.direction is not None
         reason = (
-            f"There is separation by {listed(_leading(problem.encoding, point.direction * problem.reach))}: some rows "
-            "can be predicted perfectly, so no finite coefficients are best. Use a penalty (alpha > 0)."
+            f"There is separation by {_named(problem.encoding, _leading(point.direction * typical_sizes(problem)))}: "
+            "some rows can be predicted perfectly, so no finite coefficients are best. "
+            "Use a penalty (alpha > 0), or Firth's correction (firth=True)."
         )
     else:
         gap = f", about {point.distance:.2g} standard errors from the optimum" if np.isfinite(point.distance) else ""

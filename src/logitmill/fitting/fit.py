@@ -6,14 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from logitmill.encoding.layout import Encoding
-from logitmill.fitting.diagnoses import report_outcome, without_aliased
+from logitmill.fitting.diagnoses import report_outcome, warn_of_tiny_units, with_separation_checked, without_aliased
 from logitmill.fitting.session import Session
 from logitmill.fitting.strategy import Strategy
+from logitmill.inference import limits
+from logitmill.inference.covariance import infer
+from logitmill.inference.firth import fit_firth
+from logitmill.inference.likelihood import full_likelihood, known_likelihood
 from logitmill.kernels.columns import Array
 from logitmill.model import Model, Record, Step
 from logitmill.objective.problem import Problem, build_problem
+from logitmill.objective.sums import Request
 from logitmill.solvers.descent import scaled_descent, textbook_descent
 from logitmill.solvers.loop import Outcome, Point, Solver, Status, drive
+from logitmill.solvers.newton import newton
 from logitmill.solvers.options import GD, SGD
 from logitmill.solvers.stochastic import Course, stochastic_descent
 
@@ -110,31 +116,70 @@ def finished_model(session: Session, problem: Problem, outcome: Outcome, history
         learned.left_out,
         [name for name in source.unused if name not in session.recipe.columns],
         history,
+        {name: str(source.schema[name]) for name in session.recipe.columns},
     )
-    return Model.of(problem, conventional(problem, outcome.point.coef), record)
+    loss = outcome.point.value - problem.penalty(outcome.point.coef)
+    return Model.of(
+        problem, conventional(problem, outcome.point.coef), record, known_likelihood(session, problem, loss)
+    )
+
+
+def _examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: History) -> Outcome:
+    """The exact solver only suspects separation. Prove it, or else carry on to the optimum."""
+    session, first = strategy.session, outcome.point
+    if outcome.status == Status.CONVERGED or not problem.unpenalized[1:].any():
+        return outcome
+    suspects = [first.coef] if first.direction is None else [first.direction, first.coef]
+    outcome = with_separation_checked(session, problem, outcome, suspects)
+    if outcome.status != Status.UNBOUNDED or outcome.point.direction is not None:
+        return outcome
+
+    def on_point(_: int, step: int, point: Point) -> None:
+        history(step and outcome.steps + step, point)
+
+    solver = newton(problem, first.coef, strategy.curvature(problem, None), strategy.goal, suspects_separation=False)
+    (later,) = drive([solver], session.answer, max(step_limit(strategy) - outcome.steps, 0), on_point)
+    later = replace(later, steps=outcome.steps + later.steps)
+    return with_separation_checked(session, problem, later, [later.point.coef - first.coef, later.point.coef])
+
+
+def _continued(earlier: Model, model: Model) -> Model:
+    """The record of all epochs of partial_fit. No likelihood over all their rows is known."""
+    before, now = earlier.record, model.record
+    steps = [*before.history[-999:], *(replace(step, iteration=before.n_iter + 1) for step in now.history)]
+    record = replace(now, rows=before.rows + now.rows, n_iter=before.n_iter + 1, history=steps)
+    return replace(model, record=record, likelihood=None)
 
 
 def fit_model(session: Session, earlier: Model | None = None, is_partial: bool = False) -> Model:
     """`earlier` gives the start. With `is_partial`, this is one more epoch of its training."""
-    settings, strategy, history = session.settings, Strategy(session), History(session)
-    problem = problem_of(session, settings.alpha)
+    settings = session.settings
+    if settings.std_errors or settings.firth:
+        limits.reserve(session)  # So that a refusal comes before the fit.
+    strategy, history, problem = Strategy(session), History(session), problem_of(session, settings.alpha)
+    if settings.alpha and not settings.standardize and not is_partial:
+        warn_of_tiny_units(problem)
     if settings.solver is None:
         problem = without_aliased(strategy, problem)
     start = None if earlier is None else _carried_over(earlier, problem)
     earlier_rows, max_iter = earlier.record.rows if earlier and is_partial else 0, step_limit(strategy)
-    solver = _solver(strategy, problem, start, earlier_rows, max_iter)
-    (outcome,) = drive([solver], session.answer, max_iter, lambda _, step, point: history(step, point))
+    if settings.firth:
+        outcome = fit_firth(strategy, problem, start, max_iter, history)
+    else:
+        solver = _solver(strategy, problem, start, earlier_rows, max_iter)
+        (outcome,) = drive([solver], session.answer, max_iter, lambda _, step, point: history(step, point))
+        if settings.solver is None:
+            outcome = _examined(strategy, problem, outcome, history)
     if is_partial and outcome.status == Status.OUT_OF_STEPS:
         message = "It was trained by partial_fit."
     else:
         message = report_outcome(outcome, problem, getattr(settings.solver, "learning_rate", None))
+    likelihood = uncertainty = None
+    if settings.std_errors and outcome.status != Status.OUT_OF_STEPS:
+        outcome, likelihood, uncertainty = infer(strategy, problem, outcome)
+    elif settings.firth:
+        likelihood = full_likelihood(strategy, problem, session.answer([Request(outcome.point.coef)], False)[0].loss)
     model = finished_model(session, problem, outcome, history.steps, message)
-    if earlier and is_partial:
-        before, now = earlier.record, model.record
-        steps = [
-            *before.history[-999:],
-            *(replace(step, iteration=before.n_iter + 1) for step in now.history),
-        ]
-        record = replace(now, rows=before.rows + now.rows, n_iter=before.n_iter + 1, history=steps)
-        model = replace(model, record=record)
-    return model
+    if likelihood is not None:
+        model = replace(model, likelihood=likelihood, uncertainty=uncertainty)
+    return _continued(earlier, model) if earlier and is_partial else model

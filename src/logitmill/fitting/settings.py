@@ -10,7 +10,7 @@ import numpy as np
 
 from logitmill.encoding.features import Features
 from logitmill.engine.machine import available_memory, parse_size, thread_count
-from logitmill.errors import Error
+from logitmill.errors import Error, listed
 from logitmill.solvers.options import GD, SGD
 
 _THEIR_EXACT_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
@@ -86,6 +86,12 @@ def _flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def _choice(name: str, value: Any, *choices: str) -> str | None:
+    if value is not None and not (isinstance(value, str) and value in choices):
+        raise Error(f"{name} must be {' or '.join(map(repr, choices))}, or None, not {value!r}.")
+    return value
+
+
 def _seed(random_state: Any) -> int:
     if random_state is None or isinstance(random_state, np.random.RandomState | np.random.Generator):
         return int.from_bytes((random_state or np.random.default_rng()).bytes(4))
@@ -109,12 +115,41 @@ class Settings:
     standardize: bool
     unpenalized: tuple[str, ...]
     bounds: dict[str, tuple[float, float]]
+    std_errors: str | None
+    weight_type: str | None
+    firth: bool
     memory_limit: int
     n_jobs: int
     checkpoint: Any
     client: Any
     progress: bool | None
     random_state: int
+
+    def __post_init__(self) -> None:
+        """Standard errors and Firth's correction hold only at an exact optimum that nothing else restrains."""
+        if self.std_errors is None and not self.firth:
+            return
+        option = "firth" if self.firth else "std_errors"
+        if self.alpha:
+            why = (
+                "two penalties would mix"
+                if self.firth
+                else "a penalty biases the estimates, so intervals would mislead"
+            )
+            other = "" if self.firth else " (with firth=True if the classes are separated)"
+            raise Error(f"{option} needs alpha=0, and alpha is {self.alpha:g}: {why}. Set alpha=0{other}.")
+        if bounded := [name for name, ends in self.bounds.items() if np.isfinite(ends).any()]:
+            raise Error(
+                f"{option} cannot go with bounds, here on {listed(bounded)}: the theory fails for an estimate that "
+                "rests on one. Fit without bounds, and exclude the terms that they held at zero."
+            )
+        if self.solver is not None:
+            raise Error(f"{option} needs the exact optimum, so it needs fit with solver='auto'.")
+        if self.firth and self.std_errors == "robust":
+            raise Error(
+                "std_errors='robust' cannot go with firth: where classes are separated, the residuals vanish and "
+                "robust errors are far too small. Use std_errors='model'."
+            )
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "Settings":
@@ -137,6 +172,9 @@ class Settings:
             if isinstance(unpenalized, str)
             else tuple(() if unpenalized is None else unpenalized),
             bounds=_bounds(given["bounds"]),
+            std_errors=_choice("std_errors", given["std_errors"], "model", "robust"),
+            weight_type=_choice("weight_type", given["weight_type"], "frequency", "sampling"),
+            firth=_flag("firth", given["firth"]),
             memory_limit=resolve_limit(given["memory_limit"]),
             n_jobs=thread_count(given["n_jobs"]),
             checkpoint=given["checkpoint"],

@@ -1,0 +1,1 @@
+"""How far a fit can be trusted: standard errors, likelihoods, Firth's correction and proofs of separation."""

@@ -1,0 +1,92 @@
+"""The middle of a sandwich: the cross-products of the rows' scores, or of the clusters'."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from logitmill.encoding.batch import Batch
+from logitmill.encoding.levels import KeyIndex
+from logitmill.inference.rows import Summed, class_shares, contrasted, design_matrix, design_width, parts
+from logitmill.kernels.columns import Array
+from logitmill.objective.sums import Grams, completed, row_values
+
+
+def _residuals(batch: Batch, frame: Array, coef: Array) -> Array:
+    """[contrasts, rows], weighted. A row's score is each of these times its terms."""
+    probabilities = row_values(batch, frame, coef, True)
+    shares = batch.label if len(coef) == 1 else contrasted(class_shares(batch, len(coef)))
+    residuals = contrasted(probabilities) - shares
+    return np.asarray(residuals if batch.weight is None else residuals * batch.weight)
+
+
+@dataclass(frozen=True)
+class RowScores(Summed):
+    """The fold that sums each row's score times itself."""
+
+    coef: Array
+    frame: Array
+    repeats_rows: bool  # Whether a weight stands for so many rows, and is not to be squared.
+
+    @property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return list(combinations_with_replacement(range(max(len(self.coef) - 1, 1)), 2))
+
+    def of(self, batch: Batch) -> list[Array]:
+        pairs = self._pairs
+        grams = Grams(batch, self.frame, len(pairs), self.coef.shape[1])
+        for start, part in parts(batch, 8 + len(pairs)):
+            residuals = _residuals(part, self.frame, self.coef)
+            # The kernel takes no negative weights, so a product r s is found from the square of r + s.
+            squares = np.square([residuals[k] if k == other else residuals[k] + residuals[other] for k, other in pairs])
+            if self.repeats_rows and part.weight is not None:
+                squares /= part.weight if part.trials is None else part.weight / part.trials
+            grams.add(start, squares)
+        return [grams.lower]
+
+    def cross_products(self, totals: list[Array]) -> Array:
+        grams = dict(zip(self._pairs, completed(totals[0], self.frame), strict=True))
+        contrasts, size = max(len(self.coef) - 1, 1), self.coef.shape[1]
+        products = np.empty((contrasts, size, contrasts, size))
+        for (k, other), gram in grams.items():
+            block = gram if k == other else (gram - grams[k, k] - grams[other, other]) / 2
+            products[k, :, other] = products[other, :, k] = block
+        return products.reshape(contrasts * size, -1)
+
+
+@dataclass(frozen=True)
+class ClusterScores:
+    """The fold that sums the scores of each cluster. Its result is some clusters' numbers, and their sums."""
+
+    coef: Array
+    frame: Array
+    index: KeyIndex
+    count: int
+
+    def of(self, batch: Batch) -> list[Array]:
+        from scipy.sparse import csc_array, issparse
+
+        assert batch.group is not None
+        # A dictionary may repeat a key, or hold one that only rows left out of the fit have.
+        present, places = np.unique(np.maximum(self.index.find(batch.group.keys), 0), return_inverse=True)
+        outputs, size = self.coef.shape
+        sums = np.zeros((len(present), max(outputs - 1, 1), size))
+        for start, part in parts(batch, design_width(batch) + outputs):
+            seen, cluster = np.unique(places[batch.group.codes[start : start + len(part)]], return_inverse=True)
+            design = design_matrix(part, self.frame, size)
+            for k, residuals in enumerate(_residuals(part, self.frame, self.coef)):
+                scores = csc_array((residuals, cluster, np.arange(len(part) + 1))).tocsr() @ design
+                sums[seen, k] += scores.toarray() if issparse(scores) else scores
+        return [present, sums]
+
+    def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
+        if len(left[0]) < self.count:
+            whole = np.zeros((self.count, *left[1].shape[1:]))
+            whole[left[0]] = left[1]
+            left = [np.arange(self.count), whole]
+        left[1][right[0] if len(right[0]) < self.count else slice(None)] += right[1]
+        return left
+
+    def cross_products(self, totals: list[Array]) -> Array:
+        scores = totals[1].reshape(len(totals[1]), -1)
+        return np.asarray(scores.T @ scores)
