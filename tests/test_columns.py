@@ -153,6 +153,12 @@ def test_dictionaries_may_hold_nulls_repeats_and_unused_levels(t8):
     assert fitted(model) == pytest.approx([-L, 2 * L], rel=1e-6)
 
 
+def test_chunks_may_have_more_levels_than_their_codes_can_number():
+    chunks = [pa.DictionaryArray.from_arrays(pa.array(range(100), "i1"), np.arange(100) + start) for start in (0, 100)]
+    model = LogisticRegression().fit(pa.table({"k": pa.chunked_array(chunks)}), [0, 1] * 100)
+    assert model.terms_ == [f"k={k}" for k in range(200)]
+
+
 @pytest.mark.parametrize("alpha", [0, 1])
 def test_an_unseen_level_adds_nothing_or_the_mean_effect(t8, alpha):
     table = with_x(t8, "a", "b", name="g")

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 from logitmill.errors import Error
-from logitmill.sources.csv import CSV, is_csv, read_csv
+from logitmill.sources.csv import CSV, _connect, is_csv, read_csv
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 CLEAN = "age,income,city,y\n34,1.5,Zürich,yes\n51,,NA,no\n29,-3.25,New York,no\n"
@@ -139,7 +139,7 @@ def test_long_integers_keep_their_digits(read):
 def test_text_among_numbers_is_an_error(read, before, cell, flag):
     with pytest.raises(Error) as error:
         read("x;y\n" + "2;a\n" * before + f"{cell};b\n")
-    for part in ("data.csv", "'x'", repr(cell), f"row {before + 1:,}", flag):
+    for part in ("data.csv", "'x'", repr(cell), f"row {before:,}", flag):
         assert part in str(error.value)
 
 
@@ -290,6 +290,12 @@ def test_public_tables_need_no_options(name, options):
     frame = pandas.read_csv(SHARED / name, skipinitialspace=True, **options)
     expected = {key if isinstance(key, str) else f"column{key}": frame[key].tolist() for key in frame}
     assert read_file(SHARED / name).to_pydict() == expected
+
+
+def test_duckdb_may_not_download_extensions():
+    with _connect() as database:
+        query = "SELECT current_setting('autoinstall_known_extensions'), current_setting('autoload_known_extensions')"
+        assert database.sql(query).fetchall() == [(False, False)]
 
 
 def test_importing_is_cheap_and_reading_needs_no_pandas(tmp_path):

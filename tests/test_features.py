@@ -1,6 +1,7 @@
 """Each option of Features, against a design matrix built here."""
 
 import json
+from datetime import date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -63,6 +64,33 @@ def test_equal_numbers_are_one_level_whatever_their_type(t8):
         table = t8.set_column(0, "x", pa.array(values))
         np.testing.assert_allclose(model.predict_proba(table), expected)
         assert model.fit(table, "y").terms_ == ["x=0", "x=1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "forms"),
+    [
+        ("123456789012", [[123456789012], [123456789012.0], [Decimal("123456789012.000")]]),
+        ("0", [[0], [-0.0], pa.array([0], pa.decimal128(38, 18))]),
+        ("100.5", [[100.5], pa.array([100.5], "f4").dictionary_encode(), [Decimal("100.50")]]),
+        ("2020-01-10", [[date(2020, 1, 10)], pa.array([datetime(2020, 1, 10)], pa.timestamp("ns", "Asia/Tokyo"))]),
+        ("2020-01-10 10:00:00", [pa.array([datetime(2020, 1, 10, 10)], pa.timestamp(unit)) for unit in ("s", "us")]),
+    ],
+)
+def test_a_level_has_one_name(name, forms):
+    for values in map(pa.array, forms):
+        model = LogisticRegression(features=Features(categorical=["k"])).fit(
+            pa.table({"k": values.take([0, 0])}), [0, 1]
+        )
+        assert model.terms_ == [f"k={name}"]
+
+
+@pytest.mark.parametrize(
+    ("level", "name"), [("<missing>", "<missing>"), (None, "<missing>"), ("<other>", "<other>"), (2, "2.0")]
+)
+def test_a_reference_may_be_named_as_it_is_shown(level, name):
+    table = pa.table({"g": ["2.0", "2.0", None, None, "rare", "rarer"], "y": [0, 1] * 3})
+    model = LogisticRegression(features=Features(min_count=2, reference={"g": level})).fit(table, "y")
+    assert {"g=2.0", "g=<missing>", "g=<other>"} - set(model.terms_) == {f"g={name}"}
 
 
 @pytest.mark.parametrize("alpha", [0, 1])

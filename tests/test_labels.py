@@ -58,7 +58,7 @@ def test_rows_with_no_label_are_left_out_and_counted(pair, null):
     assert fitted(model) == T8_FIT
 
 
-@pytest.mark.parametrize("stray", ["Yes", "yes ", " YES", "yes\u00a0"])
+@pytest.mark.parametrize("stray", ["Yes", "yes ", " YES", "yes\u00a0", "\uff59es"])
 @pytest.mark.parametrize("positive", [None, "yes"])
 def test_labels_that_differ_by_case_or_spaces_are_refused(t8, stray, positive):
     with pytest.raises(Error, match=r"'y'.*case or spaces"):
@@ -68,6 +68,13 @@ def test_labels_that_differ_by_case_or_spaces_are_refused(t8, stray, positive):
 def test_a_rare_third_class_is_kept_and_reported(t8):
     with pytest.warns(DataWarning, match=r"2 \(1 of 8 rows\)"):
         assert LogisticRegression().fit(labelled(t8, [*Y[:7], 2]), "y").classes_.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("positive", [None, "yes"])
+def test_a_written_null_never_becomes_a_label_silently(tmp_path, positive):
+    (tmp_path / "a.csv").write_text("x,y\n" + "0,no\n1,yes\n2,NA\n" * 5)
+    with pytest.warns(DataWarning, match=r"'NA' \(5 rows\).*--null"):
+        LogisticRegression(positive=positive).fit(tmp_path / "a.csv", "y")
 
 
 def test_positive_sets_one_class_against_the_rest(t8):

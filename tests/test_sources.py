@@ -280,6 +280,17 @@ def test_a_polars_column_of_objects_is_named(table):
         LogisticRegression().fit(frame, "y")
 
 
+def test_a_lazy_frame_computes_only_the_columns_in_use(table):
+    frame = pl.from_arrow(table).lazy().with_columns(fails=pl.col("g").cast(pl.Int8))
+    assert_same_fit(frame, table[9:], {"features": ["x"]}, filter=pc.field("i") >= 9)
+
+
+@pytest.mark.parametrize("make", [pd.Series, pl.Series, lambda values: pa.chunked_array([values])])
+def test_a_series_is_not_a_table(make):
+    with pytest.raises(Error, match="Reshape"):
+        LogisticRegression().fit(make([1.0, 2.0]), [0, 1])
+
+
 def test_a_duckdb_query(table):
     rows = duckdb.from_arrow(table).project("i::HUGEINT AS i, x, g::ENUM('b', 'ab', 'ac') AS g, y")
     assert_same_fit(rows, table)

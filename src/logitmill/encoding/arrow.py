@@ -95,3 +95,31 @@ def from_numpy(values: Array) -> pa.Array:
         return pa.array(values, from_pandas=True)
     packed = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(packed)])
+
+
+def as_levels(column: pa.Array) -> pa.Array:
+    """The column in a form that prints equal values alike, whatever their type: 7, 7.0 and 7.00 as "7"."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if not (pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_timestamp(kind)):
+        return column
+    column = column.cast(pa.float32()) if pa.types.is_float16(kind) else column
+    column = (
+        column.cast(pa.decimal128(38, kind.scale)) if pa.types.is_decimal(kind) and kind.byte_width < 16 else column
+    )
+    coded = column.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(coded.indices, _shortest_texts(coded.dictionary), safe=False)
+
+
+def _shortest_texts(values: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    if pa.types.is_floating(values.type):
+        numbers = floats(values)
+        is_whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2.0**63)
+        whole = from_numpy(np.where(is_whole, numbers, 0).astype(np.int64)).cast(pa.string())
+        texts = pc.if_else(from_numpy(is_whole), whole, values.cast(pa.string()))
+        return pc.if_else(from_numpy(np.isnan(numbers)), pa.nulls(len(values), pa.string()), texts)
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp(values.type.unit))  # In UTC. Midnight is printed as its date.
+    needless_zeros = r"(\.\d*[1-9])0+$|^(0)E-\d+$|( 00:00:00)?(\.0+)?$"
+    return pc.replace_substring_regex(values.cast(pa.string()), needless_zeros, r"\1\2")

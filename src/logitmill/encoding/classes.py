@@ -1,5 +1,6 @@
 """Which classes a model tells apart, and how labels and class weights map to them."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from logitmill.errors import Error, listed, warn
 from logitmill.kernels.columns import Array
 
 _STRAY_SHARE = 1e-3  # A third class with fewer of the rows than this, or one row, may be a slip.
+_NULL_SPELLINGS = ("", "?", "na", "n/a", "nan", "null")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Classes:
     def _number_of(self, label: Any) -> int:
         """For a label that equals no class. A CSV file may give the class "1" as 1, and the other way round."""
         for k, value in enumerate(self.values):
-            if _spells(label, value) or _spells(value, label):
+            if spells(label, value) or spells(value, label):
                 return k
         return 0 if self.one_against_rest else -1
 
@@ -73,7 +75,7 @@ class Classes:
         return label, self.factors[label] if rows.weight is None else self.factors[label] * rows.weight
 
 
-def _spells(text: Any, value: Any) -> bool:
+def spells(text: Any, value: Any) -> bool:
     """Whether `text` is a way to write the number or boolean `value`."""
     if not (isinstance(text, str) and isinstance(value, int | float)):
         return False
@@ -86,7 +88,7 @@ def _spells(text: Any, value: Any) -> bool:
 def find_label(wanted: Any, values: Iterable[Any], option: str) -> Any:
     """The label that an option names. The command line can only give it as text."""
     values = list(values)
-    matches = [value for value in values if value == wanted] or [value for value in values if _spells(wanted, value)]
+    matches = [value for value in values if value == wanted] or [value for value in values if spells(wanted, value)]
     if not matches:
         raise Error(f"{option} names the label {wanted!r}, but the labels are {listed(values)}.")
     return matches[0]
@@ -105,12 +107,21 @@ def _check_labels(values: list[Any], roles: Roles) -> None:
     spellings = defaultdict(list)
     for value in values:
         if isinstance(value, str):
-            spellings["".join(value.split()).casefold()].append(value)
+            spellings["".join(unicodedata.normalize("NFKC", value).split()).casefold()].append(value)
     for alike in spellings.values():
         if len(alike) > 1:
             raise Error(
                 f"The values {listed(alike)} in {roles.title('label')} differ only by case or spaces. "
                 "Spell each class one way, and give classes that really differ names that do."
+            )
+
+
+def _warn_of_written_nulls(counts: dict[Any, Array], roles: Roles) -> None:
+    for value, (rows, _) in counts.items():
+        if len(counts) > 2 and isinstance(value, str) and value.strip().lower() in _NULL_SPELLINGS:
+            warn(
+                f"In {roles.title('label')}, {value!r} ({rows:,.0f} rows) is taken as a label. If it means a missing "
+                f"one, filter those rows out, or for a CSV file use CSV(path, null={value!r}) or --null."
             )
 
 
@@ -141,6 +152,8 @@ def learn_classes(
         counts = {value: counts.get(value, np.zeros(2)) for value in declared}
     values = sorted(counts, key=lambda value: (isinstance(value, str), value))
     _check_labels(values, roles)
+    if declared is None:
+        _warn_of_written_nulls(counts, roles)
     table, is_merged = np.array([counts[value] for value in values]), positive is not None and len(values) > 2
     if positive is not None:
         k = values.index(find_label(positive, values, "positive"))

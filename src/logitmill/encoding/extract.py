@@ -32,18 +32,7 @@ def _numbers(column: Any) -> Array:
 
 def _coded(column: Any) -> Coded:
     column = arrow.from_numpy(column) if isinstance(column, np.ndarray) else column
-    if pa.types.is_floating(column.type):  # Adding zero makes -0.0 the level 0.
-        column = arrow.from_numpy(_numbers(column) + 0)
-    elif pa.types.is_decimal(column.type) and column.type.scale > 0:  # 7.00 is the level 7.
-        column = column.cast(pa.string()).dictionary_encode()
-        return Coded.from_arrow(pa.DictionaryArray.from_arrays(column.indices, _without_zeros(column.dictionary)))
-    return Coded.from_arrow(column)
-
-
-def _without_zeros(decimals: pa.Array) -> pa.Array:
-    import pyarrow.compute as pc
-
-    return pc.replace_substring_regex(decimals, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    return Coded.from_arrow(arrow.as_levels(column))
 
 
 def _product(first: Array, second: Array) -> Array:

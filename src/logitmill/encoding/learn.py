@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from logitmill.encoding import arrow
 from logitmill.encoding.blocks import Bins, Block, Buckets, Category, Levels, Numbers, Slopes, SparseNumbers
+from logitmill.encoding.classes import spells
 from logitmill.encoding.features import Features
 from logitmill.encoding.layout import Encoding
-from logitmill.encoding.levels import CROSS, MISSING, Keys, Tally, level_name
+from logitmill.encoding.levels import CROSS, MISSING, Coded, Keys, Tally, level_name
 from logitmill.encoding.recipe import Input, Recipe
 from logitmill.encoding.rows import Rows
 from logitmill.encoding.survey import Findings
@@ -33,7 +34,7 @@ def key_of(level: Any) -> bytes:
     if isinstance(level, int):
         return str(level).lower().encode()
     column = arrow.from_numpy(np.array([level])) if isinstance(level, float) else pa.array([level])
-    return Keys.from_arrow(column).to_list()[0]
+    return Coded.from_arrow(arrow.as_levels(column)).keys.to_list()[0]
 
 
 def _category(given: Input, tally: Tally, features: Features, numeric: bool) -> Category:
@@ -80,10 +81,14 @@ def _block(
 
 def _stated_reference(block: Category, level: Any) -> int:
     code = int(block.codes_of(Keys.of([key_of(level)]))[0])
-    if code == len(block.weights):
-        names = nearest(level_name(key_of(level)), block.level_names()[:10_000])
-        raise Error(f"Column {block.input.name!r} has no level {level!r} to be its reference. It has {listed(names)}.")
-    return code
+    if code < len(block.weights):
+        return code
+    names = block.level_names()
+    for code, name in enumerate(names):  # Such as "<missing>", or a CSV file's "2.0" for 2.
+        if name == level or spells(name, level):
+            return code
+    close = nearest(level_name(key_of(level)), names[:10_000])
+    raise Error(f"Column {block.input.name!r} has no level {level!r} to be its reference. It has {listed(close)}.")
 
 
 def _with_references(blocks: list[Block], features: Features, unpenalized: set[str]) -> list[Block]:

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from logitmill.errors import Error
 from logitmill.sources.csv_cells import Spelling, option
 from logitmill.sources.csv_layout import MAX_LINE, File, find_layout
 from logitmill.sources.csv_spool import Spool, pick_columns
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
 MIN_MEMORY = 112 * 2**20
@@ -107,7 +108,7 @@ def read_csv(
     numbers: Collection[str],
     memory: int,
     threads: int,
-) -> "Iterator[pa.RecordBatch]":
+) -> Iterator[pa.RecordBatch]:
     """The rows of one local file, in order, as at least one batch.
 
     `columns` picks from the file's names. Columns in `text` come as strings, and those in `numbers` as
@@ -165,8 +166,6 @@ def _connect() -> "DuckDBPyConnection":
 
 def _as_utf8(path: str, options: CSV, folder: str, rewrite: bool) -> File:
     """The file itself, or a plain copy. DuckDB knows few codecs, and reads a cut-off gzip without a word."""
-    import pyarrow as pa
-
     codec = _CODECS.get(os.path.splitext(path)[1].lower())
     rewrite |= os.sep == "/" and "\\" in os.path.abspath(path)  # DuckDB takes it for a folder separator
     if not (codec or options.encoding or rewrite):

@@ -1,39 +1,14 @@
-"""What the cells of a CSV column are, and the SQL that turns them into values.
+"""The SQL that turns CSV cells into numbers, dates and booleans, and the error where it cannot.
 
 DuckDB's own types would read yes/no as booleans, round a late 1.5 in an integer column and apply one
 list of nulls to numbers and text alike. So it parses cells as text, and casts them in the same query.
 """
 
 import re
-from collections import Counter
 from dataclasses import dataclass
-from enum import IntEnum
 
 from logitmill.errors import Error
-
-
-class Kind(IntEnum):
-    """What a cell looks like, or how a column is read."""
-
-    EMPTY = 0
-    PLACEHOLDER = 1  # such as "?": says nothing about its column, but is not known to mean null
-    INTEGER = 2
-    NUMBER = 3
-    DATE = 4
-    BOOLEAN = 5
-    TEXT = 6
-
-
-# As R, NumPy, databases and spreadsheets write a missing value. In a text column these are text.
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
-_PLACEHOLDERS = ("?", "-", "--", ".", "*")
-_SPACES = " \u00a0\u202f"
-# Wider than what can be cast, so that a column of "1,5" or "$12" is an error and not a category.
-_NUMBER = rf"[-+\x{{2212}}(]?[$€£]? ?(\d+([.,'{_SPACES}]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?[-%)$€£]?"
-_TIME = r"([ T]\d\d?:\d\d.*)?"
-_ISO_DATE = rf"\d{{4}}[-/]\d\d?[-/]\d\d?{_TIME}"
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_LOCAL_DATE = rf"(\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{{4}}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}){_TIME}"
+from logitmill.sources.csv_kinds import ISO_DATE, LOCAL_DATE, MISSING, SPACES, Kind
 
 
 def literal(value: str) -> str:
@@ -47,20 +22,6 @@ def option(name: str, value: object) -> str:
         return f"CSV(path, {name}={value}) or --{'' if value else 'no-'}{flag}"
     shown = "..." if value is ... else repr(value)
     return f"CSV(path, {name}={shown}) or --{flag} {shown}"
-
-
-def column_kind(seen: Counter[int], numeric: bool = False) -> Kind:
-    """How to read a column with these counts of cells. `numeric` rules out text."""
-    values = seen.total() - seen[Kind.EMPTY] - seen[Kind.PLACEHOLDER]
-    if values == 0:
-        return Kind.NUMBER if numeric else Kind.TEXT if seen[Kind.PLACEHOLDER] else Kind.EMPTY
-    if seen[Kind.BOOLEAN] == values + seen[Kind.PLACEHOLDER] or (numeric and 2 * seen[Kind.BOOLEAN] > values):
-        return Kind.BOOLEAN
-    if 2 * seen[Kind.DATE] >= values:
-        return Kind.DATE
-    if numeric or 2 * (seen[Kind.INTEGER] + seen[Kind.NUMBER]) >= values:
-        return Kind.NUMBER if seen[Kind.NUMBER] else Kind.INTEGER
-    return Kind.TEXT
 
 
 def _among(cell: str, values: tuple[str, ...]) -> str:
@@ -77,21 +38,7 @@ class Spelling:
     date_format: str | None
 
     def is_missing(self, cell: str) -> str:
-        return _among(f"trim({cell})", _MISSING + self.nulls)
-
-    def kind(self, cell: str) -> str:
-        """The cell's Kind. Words leave before the regular expressions, which are slow."""
-        trimmed = f"trim({cell})"
-        formatted = f"WHEN {self.value(cell, Kind.DATE)} IS NOT NULL THEN {Kind.DATE}"
-        return f"""CASE WHEN {self.is_missing(cell)} THEN {Kind.EMPTY}
-            WHEN {_among(f"lower({trimmed})", ("true", "false"))} THEN {Kind.BOOLEAN}
-            {formatted if self.date_format else ""}
-            WHEN {trimmed} BETWEEN 'A' AND '~' THEN {Kind.TEXT}
-            WHEN {_among(trimmed, _PLACEHOLDERS)} THEN {Kind.PLACEHOLDER}
-            WHEN regexp_full_match({trimmed}, '[-+]?[0-9]+') THEN {Kind.INTEGER}
-            WHEN regexp_full_match({trimmed}, {literal(_NUMBER)}) THEN {Kind.NUMBER}
-            WHEN regexp_full_match({trimmed}, {literal(f"{_ISO_DATE}|{_LOCAL_DATE}")}) THEN {Kind.DATE}
-            ELSE {Kind.TEXT} END::TINYINT"""
+        return _among(f"trim({cell})", MISSING + self.nulls)
 
     def value(self, cell: str, kind: Kind) -> str:
         """The cell in the widest type of its kind, or NULL where it cannot be read as one."""
@@ -99,15 +46,13 @@ class Spelling:
             value = f"try_cast({self._plain_number(cell)} AS DOUBLE)"
         elif kind is Kind.DATE:
             # Only the year-first form is cast: DuckDB would read 01-02-03 as a day in the year 1.
-            value = f"if(regexp_full_match(trim({cell}), {literal(_ISO_DATE)}), {cell}, NULL)"
+            value = f"if(regexp_full_match(trim({cell}), {literal(ISO_DATE)}), {cell}, NULL)"
             value = f"try_cast({value} AS TIMESTAMPTZ)"
             if self.date_format:
                 value = f"coalesce(try_strptime(trim({cell}), {literal(self.date_format)}), {value})"
             value = f"make_timestamp(epoch_us({value}))"
-        elif kind is Kind.BOOLEAN:
-            value = f"CASE lower(trim({cell})) WHEN 'true' THEN true WHEN 'false' THEN false END"
         else:
-            value = f"nullif(trim({cell}), '')"
+            value = f"CASE lower(trim({cell})) WHEN 'true' THEN true WHEN 'false' THEN false END"
         return f"if({_among(f'trim({cell})', self.nulls)}, NULL, {value})" if self.nulls else value
 
     def narrow_value(self, cell: str, value: str, kind: Kind) -> str | None:
@@ -122,7 +67,7 @@ class Spelling:
 
     def _plain_number(self, cell: str) -> str:
         if self.thousands:
-            mark = f"[{_SPACES}]" if self.thousands in _SPACES else rf"\Q{self.thousands}\E"
+            mark = f"[{SPACES}]" if self.thousands in SPACES else rf"\Q{self.thousands}\E"
             grouped = literal(rf"\s*[-+]?\d{{1,3}}({mark}\d{{3}})+(\Q{self.decimal}\E\d*)?\s*")
             joined = f"regexp_replace({cell}, {literal(mark)}, '', 'g')"
             cell = f"if(regexp_full_match({cell}, {grouped}), {joined}, {cell})"
@@ -132,18 +77,18 @@ class Spelling:
     def unreadable(self, where: str, column: str, kind: Kind, cell: str, row: int) -> Error:
         """The error for a cell that does not fit its column, with the options that would settle it."""
         fixes = []
-        if kind is Kind.DATE and re.fullmatch(_LOCAL_DATE, cell):
+        if kind is Kind.DATE and re.fullmatch(LOCAL_DATE, cell):
             fixes.append(f"Say how its dates are written, as in {option('date_format', _format_of(cell))}.")
-        elif re.fullmatch(rf"[-+]?[\d.,'{_SPACES}]*\d", cell):
+        elif re.fullmatch(rf"[-+]?[\d.,'{SPACES}]*\d", cell):
             marks = re.sub(r"[-+\d]", "", cell)
             if marks[-1:] in ({",", "."} - {self.decimal}):
                 fixes.append(f"If {marks[-1]!r} is the decimal mark, use {option('decimal', marks[-1])}.")
             if group := re.search(r"\d(\D)\d{3}(?!\d)", cell):
-                mark = " " if group[1] in _SPACES else group[1]
+                mark = " " if group[1] in SPACES else group[1]
                 fixes.append(f"If {mark!r} separates thousands, use {option('thousands', mark)}.")
         if not fixes:
-            fixes.append(f"If it means a missing value, use {option('null', cell)}.")
-            if row == 1:
+            fixes.append(f"Mend that cell, or if it means a missing value, use {option('null', cell)}.")
+            if row == 0:
                 fixes.append(f"If the header has several lines, pass over them with {option('skip', ...)}.")
         expected = {Kind.DATE: "dates", Kind.BOOLEAN: "true or false"}.get(kind, "numbers")
         return Error(

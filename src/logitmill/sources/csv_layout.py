@@ -4,11 +4,12 @@ import glob
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, islice, takewhile, zip_longest
 from typing import TYPE_CHECKING
 
 from logitmill.errors import Error, listed
-from logitmill.sources.csv_cells import Kind, Spelling, column_kind, literal, option
+from logitmill.sources.csv_cells import Spelling, literal, option
+from logitmill.sources.csv_kinds import Kind, cell_kinds, column_kind, texts
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -138,17 +139,15 @@ def _first_rows(
     database: "DuckDBPyConnection", file: File, spelling: Spelling, delimiter: str, width: int
 ) -> list[_Row]:
     source = file.cells(delimiter, width, strict_mode=False, parallel=False)
-    cells = f"list_filter([{', '.join(f'c{i}' for i in range(width))}], lambda x: x IS NOT NULL)"
-    query = (
-        f"SELECT list_transform(cells, lambda x: trim(x)), "
-        f"list_transform(cells, lambda x: {spelling.kind('x')}) "
-        f"FROM (SELECT {cells} AS cells FROM ({source} LIMIT {max(50, _SAMPLE_CELLS // width)}))"
-    )
-    return [_Row(*row) for row in database.sql(query).fetchall()]
+    found = database.sql(f"{source} LIMIT {max(50, _SAMPLE_CELLS // width)}").fetchall()
+    rows = [[cell.strip() for cell in row if cell is not None] for row in found]
+    kinds = iter(cell_kinds(texts(chain(*rows)), spelling.nulls, spelling.date_format).tolist())
+    return [_Row(cells, list(islice(kinds, len(cells)))) for cells in rows]
 
 
 def _count_kinds(rows: list[_Row], width: int) -> list[Counter[int]]:
-    return [Counter(row.kinds[i] for row in rows if i < len(row.kinds)) for i in range(width)]
+    columns = zip_longest(*(row.kinds[:width] for row in rows), [Kind.EMPTY] * width, fillvalue=Kind.EMPTY)
+    return [Counter(column) for column in columns]
 
 
 def _is_title(row: _Row, width: int) -> bool:

@@ -175,5 +175,7 @@ def matrix_source(matrix: Any, wanted: Wanted) -> MemorySource:
     """One column of vectors, or the columns x0, x1 and so on where settings name them."""
     if wanted.named and MATRIX not in wanted.named and isinstance(matrix, np.ndarray):
         return table_source([(f"x{j}", column) for j, column in enumerate(matrix.T)], len(matrix), wanted, set())
+    if wanted.named and MATRIX not in wanted.named:
+        raise Error(f"A sparse matrix has no column names, so it has no {min(wanted.named)!r}. Slice it instead.")
     wanted.pick([MATRIX], "the data")
     return MemorySource({MATRIX: matrix}, matrix.shape[0], [])

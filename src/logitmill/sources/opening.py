@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from logitmill.errors import Error
 from logitmill.sources import memory, types
 from logitmill.sources.base import Source, Wanted
 from logitmill.sources.csv import CSV, is_csv
+from logitmill.sources.filters import with_filter_columns
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:
@@ -27,6 +29,8 @@ def is_matrix(X: Any) -> bool:
     """Whether the data has no column names."""
     if _is_a(X, "pandas", "DataFrame"):
         return not any(isinstance(name, str) for name in X.columns) and all(kind.kind in "biuf" for kind in X.dtypes)
+    if _is_a(X, "pandas", "Series") or _is_a(X, "polars", "Series") or isinstance(X, pa.ChunkedArray):
+        return True
     is_table = isinstance(X, CSV | dict) or hasattr(X, "__arrow_c_stream__") or _is_a(X, "polars", "LazyFrame")
     return not (
         is_table or is_path(X) or _is_a(X, "pyarrow.dataset", "Dataset") or _is_a(X, "pyarrow.dataset", "Scanner")
@@ -79,6 +83,17 @@ def _open_dataset(dataset: Any, wanted: Wanted) -> Source:
     return ParquetSource(dataset_files(dataset), replace(wanted, pick=pick), "the dataset")
 
 
+def _open_query(names: list[str], index: set[str], run: Callable[[list[str]], Any], wanted: Wanted) -> Source:
+    """A stream that is yet to start, and so can be asked for only the columns that are needed."""
+    from logitmill.sources.streams import stream_source
+
+    picked = wanted.pick([name for name in names if name not in index or name in wanted.named], "the data")
+    needed = with_filter_columns(picked, names, wanted)
+    source = stream_source(run(needed or names[:1]), replace(wanted, pick=lambda *_: picked))
+    source.unused = [name for name in names if name not in source.schema]
+    return source
+
+
 def open_source(X: Any, wanted: Wanted) -> Source:
     if is_matrix(X):
         return memory.matrix_source(memory.as_matrix(X), wanted)
@@ -95,8 +110,11 @@ def open_source(X: Any, wanted: Wanted) -> Source:
         return memory.table_source([(column.name, column) for column in X], len(X), wanted, set())
     if _is_plain_parquet(X):
         return _open_dataset(X, wanted)
+    if _is_a(X, "polars", "LazyFrame"):
+        return _open_query(X.collect_schema().names(), set(), lambda names: X.select(names).collect_batches(), wanted)
+    if _is_a(X, "pyarrow.dataset", "Dataset"):
+        index = types.index_columns(X.schema)
+        return _open_query(X.schema.names, index, lambda names: X.scanner(columns=names).to_reader(), wanted)
     from logitmill.sources.streams import stream_source
 
-    X = X.collect_batches() if _is_a(X, "polars", "LazyFrame") else X
-    X = X.scanner() if _is_a(X, "pyarrow.dataset", "Dataset") else X
     return stream_source(X.to_reader() if _is_a(X, "pyarrow.dataset", "Scanner") else X, wanted)

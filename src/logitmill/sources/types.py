@@ -80,6 +80,8 @@ def conform(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
         elif any(chunk.dictionary.null_count for chunk in column.chunks):  # Arrow cannot join such dictionaries.
             column = column.cast(pa.dictionary(pa.int32(), values)).cast(values).dictionary_encode()
         kind = pa.dictionary(pa.int32(), values)
+    elif pa.types.is_dictionary(kind):  # Joined, the chunks may have more values than narrow codes can number.
+        kind = pa.dictionary(pa.int32(), kind.value_type)
     return column if column.type == kind else column.cast(kind, safe=False)
 
 
