@@ -4,10 +4,18 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+import threadpoolctl
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def single_threaded_peers():
+    """On a busy machine, BLAS's spinning threads slow the reference fits a hundredfold."""
+    with threadpoolctl.threadpool_limits(1):
+        yield
 
 
 @pytest.fixture

@@ -16,10 +16,11 @@ from logitmill.estimator import LogisticRegression, training_roles
 from logitmill.fitting import folds
 from logitmill.fitting.folds import Holdout, Splits, TimeFolds
 from logitmill.fitting.holdout import holdout_losses
-from logitmill.fitting.path import PenaltyPath, fit_path
+from logitmill.fitting.path import fit_path
 from logitmill.fitting.session import Session, training
 from logitmill.fitting.settings import Settings, checked_number
 from logitmill.kernels.columns import Array
+from logitmill.model import PenaltyPath
 from logitmill.outputs import Path
 from logitmill.sources.csv import CSV
 from logitmill.sources.opening import is_path
@@ -134,9 +135,7 @@ class LogisticRegressionCV(LogisticRegression):
             holdout = partial(holdout_losses, session, cv) if isinstance(cv, Holdout) else None
             if holdout is not None:
                 holdout(None)
-            self._model, self._path = fit_path(
-                session, alphas, self._splits(session, pairs), holdout, self.one_standard_error
-            )
+            self._model = fit_path(session, alphas, self._splits(session, pairs), holdout, self.one_standard_error)
             self._inputs = tuple(session.data.source.paths)
         return self
 
@@ -146,8 +145,8 @@ class LogisticRegressionCV(LogisticRegression):
 
     @property
     def _fitted_path(self) -> PenaltyPath:
-        _ = self._fitted  # Raises before a fit.
-        return self._path
+        assert self._fitted.path is not None
+        return self._fitted.path
 
     @property
     def alpha_(self) -> float:
@@ -162,11 +161,11 @@ class LogisticRegressionCV(LogisticRegression):
     def coef_path_(self) -> Array:
         """[alphas, *coef_.shape]: the fit to all rows at each alpha."""
         slots = self._fitted.encoding.term_slots
-        return self._path.coef[:, :, slots]
+        return self._fitted_path.coef[:, :, slots]
 
     @property
     def intercept_path_(self) -> Array:
-        return self._fitted.encoding.to_own_units(self._path.coef)[:, :, 0]
+        return self._fitted.encoding.to_own_units(self._fitted_path.coef)[:, :, 0]
 
     @property
     def cv_scores_(self) -> Array:

@@ -126,8 +126,14 @@ class Coded:
         return self.codes.nbytes + self.keys.nbytes
 
     def trimmed(self) -> "Coded":
-        used, codes = np.unique(self.codes, return_inverse=True)
-        return Coded(codes.astype(code_type(len(used))), self.keys.take(used))
+        is_used = np.zeros(len(self.keys), bool)
+        is_used[self.codes] = True
+        used = np.flatnonzero(is_used)
+        if 2 * len(used) > len(self.keys):
+            return self
+        numbers = np.empty(len(self.keys), code_type(len(used)))
+        numbers[used] = np.arange(len(used))
+        return Coded(numbers[self.codes], self.keys.take(used))
 
     def __getitem__(self, rows: Array) -> "Coded":
         return Coded(self.codes[rows], self.keys).trimmed()

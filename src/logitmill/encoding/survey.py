@@ -94,6 +94,8 @@ class Survey:
             name = given.name
             if given.kind in ("category", "slope"):
                 found.tallies[name] = Tally.of(rows.coded[name], rows.weight)
+                if given.kind == "slope":
+                    found.tallies |= rows.slope_tallies(name)
             elif given.kind == "hashed":
                 column = rows.coded[name]
                 weights = weigh(column.codes, len(column.keys), rows.weight)

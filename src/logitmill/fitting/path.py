@@ -15,20 +15,12 @@ from logitmill.fitting.folds import Splits
 from logitmill.fitting.session import Session
 from logitmill.fitting.strategy import Strategy
 from logitmill.kernels.columns import Array
-from logitmill.model import Model
+from logitmill.model import Model, PenaltyPath
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Request
 from logitmill.solvers.loop import Outcome, Point, Status, drive
 
 _GRID_SPAN = 1e-4  # From the largest alpha to the smallest, with an L1 penalty.
-
-
-@dataclass(frozen=True)
-class PenaltyPath:
-    alphas: Array  # Falling.
-    coef: Array  # [alphas, outputs, slots], fitted to all rows.
-    scores: Array  # [alphas, splits]: the mean log-loss of the test rows.
-    best: int
 
 
 @dataclass(frozen=True)
@@ -117,7 +109,7 @@ def fit_path(
     splits: Splits | None,
     score_holdout: Callable[[Array], Array] | None,
     one_standard_error: bool,
-) -> tuple[Model, PenaltyPath]:
+) -> Model:
     """Without `splits`, `score_holdout` gives the loss of each of [alphas, outputs, slots] on other data."""
     count, n_splits = alphas if isinstance(alphas, int) else len(alphas), 0 if splits is None else len(splits.train)
     if splits is not None:  # Split 0 is all rows, then come the training rows of each, then the test rows.
@@ -159,4 +151,4 @@ def fit_path(
     message = report_outcome(refits[best], wholes[best], None)
     model = finished_model(session, wholes[best], refits[best], histories[best].steps, message)
     record = replace(model.record, settings=model.record.settings | {"alpha": float(grid[best])})
-    return replace(model, record=record), PenaltyPath(grid, coef, scores, best)
+    return replace(model, record=record, path=PenaltyPath(grid, coef, scores, best))

@@ -14,7 +14,7 @@ from logitmill.engine.dataset import Held
 from logitmill.engine.mixing import window_bytes
 from logitmill.fitting.session import Session
 from logitmill.kernels.columns import Array
-from logitmill.objective.nesting import Link, Strays, Vote, nesting_pairs
+from logitmill.objective.nesting import Link, Strays, Vote, nesting_pairs, usual_parents
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Request, Sums
 from logitmill.solvers.curvature import Curvature
@@ -29,8 +29,11 @@ _LARGEST_DENSE, _LARGEST_MIXED = 4096, 1500
 _LARGEST_DENSE_BLOCK = 1024
 _FREE_PASS = 1_100_000  # Values. Up to here a pass costs next to nothing, so the fit goes on to rounding.
 _ROWS_PER_TERM = 12  # The fewest in a sample that is worth fitting.
+_ROWS_FOR_FINE_HESSIAN = 60_000  # For each term. A Hessian of so many errs by 0.4%.
+_FEWEST_THINNED_ROWS = 1_500_000
+_TAME_REACH = 8  # Standard deviations.
 _COARSER = 16
-_HISTORIES = (10, 3)
+_HISTORIES = (8, 3)
 
 
 class Strategy:
@@ -41,7 +44,7 @@ class Strategy:
         self._size, self._block = encoding.n_slots * outputs, (1 + encoding.n_dense) * outputs
         self._extra = extra or Needs()
         if isinstance(session.settings.solver, SGD):
-            self._extra += Needs(3 * window_bytes(session.data.limit) + 64 * self._size)
+            self._extra += Needs(3 * window_bytes(session.data.limit) + 96 * self._size)
         self._entries = float(encoding.occupancy().sum())
         self.is_small = learned.rows * (encoding.n_dense + self._entries) <= _FREE_PASS
         self.goal = Goal(session.settings.tol, self.is_small and session.settings.solver is None)
@@ -56,7 +59,8 @@ class Strategy:
         self.is_dense, self._has_block, self._history = choice = session.journal.settle("curvature", choice)
         fitting = (count for count in range(models, 1, -1) if session.fits(self._needs(count, *choice)))
         self.at_once = session.journal.settle("models", next(fitting, 1))
-        session.reserve(self._needs(self.at_once, *choice), f"a model of {self._size:,} coefficients")
+        self.needs = self._needs(self.at_once, *choice)
+        session.reserve(self.needs, f"a model of {self._size:,} coefficients")
 
     def _needs(self, models: int, is_dense: bool, has_block: bool, history: int) -> Needs:
         square = 8 * (self._size if is_dense else self._block * has_block) ** 2
@@ -71,10 +75,20 @@ class Strategy:
         dense, pairs = self._block / outputs, max(outputs * (outputs - 1) / 2, 1)
         products = pairs * (dense * (dense + 25) / 25 + 6 * entries * (entries + dense / 2))
         cost = (products + self._size**3 / 20 / rows) / outputs / (dense + 8 * entries + 12)
-        return HessianPolicy(cost if models == 1 or self.is_small else max(cost, 5), not self.is_small)
+        thinning = min(int(rows / max(self._size * _ROWS_FOR_FINE_HESSIAN, _FEWEST_THINNED_ROWS)), 16)
+        thinning = thinning if thinning > 1 and self._is_tame() else 1
+        cost = cost if models == 1 or self.is_small else max(cost, 5)
+        return HessianPolicy(cost, not self.is_small, thinning, self.session.sample.rows / rows)
+
+    def _is_tame(self) -> bool:
+        """Whether no small set of rows can hold much of any term's curvature."""
+        encoding, roles = self.session.learned.encoding, self.session.recipe.roles
+        mean, variance, lowest, highest = encoding.statistics
+        is_even = roles.weight is None and roles.trials is None and roles.offset is None and not self._entries
+        return is_even and bool((np.maximum(highest - mean, mean - lowest) <= _TAME_REACH * np.sqrt(variance)).all())
 
     def sample_hessian(self, coef: Array, dense_only: bool = False) -> Array:
-        (sums,) = self.session.answer_from(self.session.sample, [Request(coef, 0, "float64", dense_only)])
+        (sums,) = self.session.answer_from(self.session.sample, [Request(coef, 0, "float64", dense_only=dense_only)])
         assert sums.hessian is not None
         return sums.hessian
 
@@ -84,12 +98,17 @@ class Strategy:
         return self.sample_hessian(zeros, dense_only=True) if self._has_block else None
 
     @cached_property
-    def _links(self) -> list[Link]:
+    def links(self) -> list[Link]:
         session = self.session
         sizes = [block.size for block in session.learned.encoding.sections[1]]
         if not (pairs := nesting_pairs(session.sample.batches, sizes)):
             return []
-        parents = [leader for leader, _ in session.fold(Vote(pairs, sizes), lambda: pairs)]
+        polls, blocks = session.fold(Vote(pairs, sizes), lambda: pairs), session.learned.encoding.sections[1]
+        scale = session.learned.classes.total_weight / session.learned.encoding.weight
+        parents = [
+            usual_parents(poll, scale * blocks[child].weights, sizes[parent] - 1)
+            for poll, (child, parent) in zip(polls, pairs, strict=True)
+        ]
         strays = session.fold(Strays(pairs, sizes, parents), lambda: parents)
         return [Link(*pair, *tables) for pair, *tables in zip(pairs, parents, strays, strict=True)]
 
@@ -98,7 +117,7 @@ class Strategy:
             return DenseCurvature(problem, self._policy(self.session.learned.rows, models), estimate)
         has_block = self._has_block and problem.encoding.n_dense
         block = partial(self.sample_hessian, dense_only=True) if has_block else None
-        return StructuredCurvature(problem, self._links, block, self._history)
+        return StructuredCurvature(problem, self.links, block, self._history)
 
     def gauge(self, problem: Problem) -> Callable[[Array, Sums, bool], float]:
         """For the descent solvers: the distance to the optimum, by the sample's curvature."""

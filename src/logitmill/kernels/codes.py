@@ -4,7 +4,7 @@ import numpy as np
 
 from logitmill.kernels.columns import Array
 from logitmill.kernels.compiling import inlined, kernel, routine
-from logitmill.kernels.simd import Pointer, row
+from logitmill.kernels.simd import Pointer, prefetch, row
 
 _WORD = 0xFFFFFFFF
 
@@ -85,6 +85,11 @@ def find_keys(
     """
     mask = len(index) - 1
     for k in range(len(out)):
+        # A look-up is three dependent reads, so each is started for a later key.
+        if k + 12 < len(out):
+            prefetch(row(index, 0), out[k + 12] & mask)
+            prefetch(row(known_offsets, 0), max(index[out[k + 8] & mask], 0))
+            prefetch(row(known_data, 0), known_offsets[max(index[out[k + 4] & mask], 0)])
         text, length, place = row(data, offsets[k]), offsets[k + 1] - offsets[k], out[k] & mask
         while index[place] >= 0:
             number = index[place]

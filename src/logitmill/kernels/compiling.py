@@ -16,8 +16,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 # No fastmath: the vector code fixes its own order of summation, and NaN checks stay.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-# Numba compiles a routine anew for each literal argument that it meets. This hides that one is a literal.
+# Numba compiles a routine anew for each literal argument that it meets. These hide that one is a literal.
 unspecialised: Any = np.int64
+flag: Any = np.bool_
 
 # Numba watches only the file that defines a kernel, not those of the functions that it calls.
 _SOURCE_STAMP = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))

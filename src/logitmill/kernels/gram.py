@@ -99,6 +99,7 @@ def add_grams(
     frame: Array,
     start: int,
     stop: int,
+    step: int,
     weights: Array,
     block: Array,
     scratch: Array,
@@ -106,13 +107,13 @@ def add_grams(
 ) -> None:
     """For each row q of non-negative weights, add the lower triangle of X' diag(weights[q]) X to out[q].
 
-    Dense terms are centred and divided by their spread, so that float32 products neither overflow
-    nor cancel. If `out` is no larger than the dense terms, the indexed ones are left out.
-    `scratch` is [2, at least PITCH and the dense terms + 1].
+    A tile is taken every `step` rows. Dense terms are centred and divided by their spread, so that
+    float32 products neither overflow nor cancel. If `out` is no larger than the dense terms, the
+    indexed ones are left out. `scratch` is [2, at least PITCH and the dense terms + 1].
     """
     size, root = 1 + frame.shape[1], row(scratch, 0)
-    for first in range(start, stop, TILE):
-        count = next_tile(tile, table, frame, start, first, stop, len(weights) == 1)
+    for first in range(start, stop, step):
+        count = next_tile(tile, table, frame, start if step == TILE else first, first, stop, len(weights) == 1)
         padded = (count + LANES - 1) // LANES * LANES
         for q in range(len(weights)):
             given = row(weights[q], first - start)

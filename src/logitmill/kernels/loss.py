@@ -6,7 +6,7 @@ from logitmill.kernels.columns import Array
 from logitmill.kernels.compiling import inlined, routine
 from logitmill.kernels.elementary import exp_nonpositive, log1p_nonnegative
 from logitmill.kernels.products import find_margins
-from logitmill.kernels.simd import LANES, Pointer, fma, if_equal, if_less, load, row, splat, store, total
+from logitmill.kernels.simd import LANES, Pointer, fma, if_equal, if_less, load, minus_abs, row, splat, store, total
 from logitmill.kernels.tiles import LABEL, PITCH, Tile
 
 # The planes of a work array. Each has a row for each output; a binary model has one output and
@@ -19,21 +19,22 @@ def new_work(outputs: int) -> Array:
 
 
 @inlined
-def _bernoulli(label: Pointer, weight: Pointer, zero_or_one: bool, count: int, work: Array) -> float:
+def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work: Array, keeps: bool) -> float:
     """max(m, 0) - y m + log(1 + exp(-|m|)), which overflows nowhere and is exact in both tails."""
     margin, residual, curvature = row(work[MARGIN], 0), row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
     negative, positive = row(work[PROBABILITY], 0), row(work[PROBABILITY], 1)
     for i in range(0, count, LANES):
         m = load(margin, i)
-        store(curvature, i, exp_nonpositive(if_less(m, 0.0, m, 0.0 - m)))
-    loss = growth = splat(0.0)
+        store(residual, i, exp_nonpositive(minus_abs(m)))
+    label, loss, growth = row(tile.numbers, LABEL), splat(0.0), splat(0.0)
     for i in range(0, count, LANES):
-        m, y, w, odds = load(margin, i), load(label, i), load(weight, i), load(curvature, i)
+        m, y, w, odds = load(margin, i), load(label, i), load(weight, i), load(residual, i)
         likely = 1.0 / (odds + 1.0)
         unlikely = odds * likely
         miss = if_less(m, 0.0, 0.0 - y, 1.0 - y) * w
-        store(positive, i, if_less(m, 0.0, unlikely, likely))
-        store(negative, i, if_less(m, 0.0, likely, unlikely))
+        if keeps:
+            store(positive, i, if_less(m, 0.0, unlikely, likely))
+            store(negative, i, if_less(m, 0.0, likely, unlikely))
         store(residual, i, fma(if_less(m, 0.0, unlikely, 0.0 - unlikely), w, miss))
         store(curvature, i, likely * unlikely * w)
         loss = fma(miss, m, loss)
@@ -73,11 +74,15 @@ def _softmax(label: Pointer, weight: Pointer, classes: int, count: int, work: Ar
 
 
 @routine
-def tile_loss(tile: Tile, count: int, coef: Array, weight: Pointer, zero_or_one: bool, work: Array) -> float:
-    """The weighted loss of one model, coef[outputs, slots], on a tile. Fills `work`."""
+def tile_loss(
+    tile: Tile, count: int, coef: Array, weight: Pointer, zero_or_one: bool, work: Array, keeps: bool
+) -> float:
+    """The weighted loss of one model, coef[outputs, slots], on a tile. Fills `work`.
+
+    `keeps` asks for a binary model's probabilities too.
+    """
     for k in range(len(coef)):
         find_margins(tile, count, row(coef, k), row(work[MARGIN], k))
-    label = row(tile.numbers, LABEL)
     if len(coef) == 1:
-        return _bernoulli(label, weight, zero_or_one, count, work)
-    return _softmax(label, weight, len(coef), count, work)
+        return _bernoulli(tile, weight, zero_or_one, count, work, keeps)
+    return _softmax(row(tile.numbers, LABEL), weight, len(coef), count, work)

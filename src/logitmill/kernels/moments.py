@@ -119,7 +119,8 @@ def take_rows(lines: Array, rows: Array, spare: Array, out: Array) -> None:
             if is_packed(line, FLOAT32, 4):
                 values = pointer(line[ADDRESS], np.float32)
                 for i in range(first, min(first + TILE, len(rows))):
-                    out[j, i] = values[rows[i]]
+                    prefetch(values, row(rows, 0)[min(i + 32, len(rows) - 1)])
+                    row(out, j)[i] = values[row(rows, 0)[i]]
             else:
                 for i in range(first, min(first + TILE, len(rows))):
                     read_numbers(line, rows[i], unspecialised(1), 0.0, 0.0, row(spare, 0))

@@ -65,6 +65,45 @@ def _dot_columns(tile: Tile, kind: int, dtype: Any, count: int, residual: Pointe
         sums[2 * entry[10]] += total(sd)
 
 
+# Columns of codes also go a group at a time. With more, their common levels push each other out of
+# cache, and with one, the additions to a common level wait for each other.
+
+
+@inlined
+def _slots(group: Pointer, i: int) -> tuple[int, int, int, int]:
+    return group[i], group[PITCH + i], group[2 * PITCH + i], group[3 * PITCH + i]
+
+
+@inlined
+def _add_levels(tile: Tile, count: int, coef: Pointer, margin: Pointer) -> None:
+    singles = len(tile.slots) % GROUP
+    for column in range(singles):
+        slots = row(tile.slots, column)
+        for i in range(count):
+            margin[i] += coef[slots[i]]
+    for column in range(singles, len(tile.slots), GROUP):
+        slots = row(tile.slots, column)
+        for i in range(count):
+            a, b, c, d = _slots(slots, i)
+            margin[i] += (coef[a] + coef[b]) + (coef[c] + coef[d])
+
+
+@inlined
+def _sum_by_level(tile: Tile, count: int, residual: Pointer, curvature: Pointer, sums: Pointer) -> None:
+    singles, slots = len(tile.slots) % GROUP, row(tile.slots, 0)
+    for i in range(count if singles else 0):
+        for column in range(singles):
+            add_pair(sums, 2 * slots[column * PITCH + i], residual[i], curvature[i])
+    for column in range(singles, len(tile.slots), GROUP):
+        slots = row(tile.slots, column)
+        for i in range(count):
+            (a, b, c, d), r, h = _slots(slots, i), residual[i], curvature[i]
+            add_pair(sums, 2 * a, r, h)
+            add_pair(sums, 2 * b, r, h)
+            add_pair(sums, 2 * c, r, h)
+            add_pair(sums, 2 * d, r, h)
+
+
 @routine
 def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer) -> None:
     """margin = offset + X @ coef."""
@@ -76,14 +115,7 @@ def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer) -> None
         store(margin, i, load(offset, i) + base)
     _add_columns(tile, FLOAT32, np.float32, count, coef, margin)
     _add_columns(tile, FLOAT64, np.float64, count, coef, margin)
-    coded, slots = len(tile.slots), row(tile.slots, 0)
-    if coded:
-        for i in range(count):
-            even, odd = margin[i], coef[slots[(coded - 1) * PITCH + i]] if coded & 1 else 0.0
-            for c in range(0, coded - 1, 2):
-                even += coef[slots[c * PITCH + i]]
-                odd += coef[slots[(c + 1) * PITCH + i]]
-            margin[i] = even + odd
+    _add_levels(tile, count, coef, margin)
     for i in range(min(count, len(tile.spans))):
         sparse, values = pointer(tile.spans[i, 0], np.int32), pointer(tile.spans[i, 1], np.float64)
         product = 0.0
@@ -107,12 +139,7 @@ def add_gradient(tile: Tile, count: int, residual: Pointer, curvature: Pointer, 
     _dot_columns(tile, FLOAT64, np.float64, count, residual, sums)
     for j in range(len(tile.uncentred)):
         sums[2 + 2 * j] -= tile.uncentred[j] * net
-    coded, slots = len(tile.slots), row(tile.slots, 0)
-    if coded:
-        for i in range(count):  # Row by row, so that a common level's additions do not queue up.
-            r, h = residual[i], curvature[i]
-            for c in range(coded):
-                add_pair(sums, 2 * slots[c * PITCH + i], r, h)
+    _sum_by_level(tile, count, residual, curvature, sums)
     for i in range(min(count, len(tile.spans))):
         sparse, values = pointer(tile.spans[i, 0], np.int32), pointer(tile.spans[i, 1], np.float64)
         r, h = residual[i], curvature[i]

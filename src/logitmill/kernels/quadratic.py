@@ -6,7 +6,7 @@ import numpy as np
 
 from logitmill.kernels.columns import Array
 from logitmill.kernels.compiling import inlined, kernel, routine
-from logitmill.kernels.simd import LANES, Pointer, fma, load, row, splat, total
+from logitmill.kernels.simd import LANES, Pointer, fma, load, row, splat, store, total
 
 # A term is dependent if those before it leave less than this share of its sum of squares. Rounding
 # in a float64 Hessian is a few hundred times smaller.
@@ -135,3 +135,18 @@ def minimize_quadratic(
                 gradient,
             )
         solved = blocker < 0
+
+
+@kernel
+def add_then_dot(target: Array, factor: float, addend: Array, other: Array) -> float:
+    """target += factor * addend, and then target . other, in one sweep over memory."""
+    x, a, b, whole, sums = row(target, 0), row(addend, 0), row(other, 0), len(target) // LANES * LANES, splat(0.0)
+    for i in range(0, whole, LANES):
+        value = fma(load(a, i), factor, load(x, i))
+        store(x, i, value)
+        sums = fma(value, load(b, i), sums)
+    result = total(sums)
+    for i in range(whole, len(target)):
+        x[i] += factor * a[i]
+        result += x[i] * b[i]
+    return float(result)

@@ -117,6 +117,11 @@ def sqrt(_: Any, a: Any) -> Any:
 
 
 @primitive
+def minus_abs(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, x: builder.fneg(_call(builder, "llvm.fabs", x)), a)
+
+
+@primitive
 def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where a < b. NaN is less than nothing."""
     return _lanewise(lambda to, x, y, p, q: to.select(to.fcmp_ordered("<", x, y), p, q), a, b, then, otherwise)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitmill.kernels.columns import ADDRESS, STRIDE, Array
-from logitmill.kernels.compiling import inlined, kernel, routine, unspecialised
+from logitmill.kernels.compiling import flag, inlined, kernel, routine, unspecialised
 from logitmill.kernels.loss import RESIDUAL, tile_loss
 from logitmill.kernels.products import add_gradient
 from logitmill.kernels.quadratic import shrink
@@ -29,6 +29,7 @@ class Rule(NamedTuple):
     terms: Array
     lower: Array  # [outputs, slots]
     upper: Array
+    has_kinks: bool
 
 
 class Descent(NamedTuple):
@@ -36,6 +37,7 @@ class Descent(NamedTuple):
 
     coef: Array
     lag: Array  # The average of the iterates is coef - lag / counters[AVERAGED].
+    carried: Array  # [outputs, slots, 2]: the push that a kink has absorbed so far, and the L1 threshold.
     sums: Array
     touched: Array  # The indexed slots of the pending minibatch.
     marks: Array
@@ -45,7 +47,7 @@ class Descent(NamedTuple):
 def new_descent(coef: Array) -> Descent:
     slots = coef.shape[1]
     sums, touched, marks = np.zeros((*coef.shape, 2)), np.zeros(slots, np.int32), np.zeros(slots, np.bool_)
-    return Descent(coef.copy(), np.zeros_like(coef), sums, touched, marks, np.zeros(5))
+    return Descent(coef.copy(), np.zeros_like(coef), np.zeros_like(sums), sums, touched, marks, np.zeros(5))
 
 
 @inlined
@@ -60,7 +62,8 @@ def _touch(state: Descent, slot: int) -> None:
 def _step(state: Descent, rule: Rule, n_dense: int) -> None:
     """One update, of the dense terms and of the indexed ones that the minibatch holds.
 
-    A term's penalty is spread over its rows, so a step costs nothing for the absent ones.
+    A term's penalty is spread over its rows, so a step costs nothing for the absent ones. The
+    proximal step acts on all pushes so far (Xiao's dual averaging), so noise does not lift a term off a kink.
     """
     counters, terms = state.counters, rule.terms
     rate = rule.rate / math.sqrt(1 + counters[STEPS] / rule.decay_steps) / (counters[PENDING_ROWS] * rule.mean_weight)
@@ -71,9 +74,15 @@ def _step(state: Descent, rule: Rule, n_dense: int) -> None:
             j = place if place <= n_dense else state.touched[place - 1 - n_dense]
             share = dense_share if place <= n_dense else sums[2 * j + 1] / terms[MASS, j]
             length = rate * terms[SCALE, j]
-            damped = 1 / (1 + length * share * terms[L2, j])
-            threshold = length * share * terms[L1, j] * damped
-            value = shrink((coef[j] - length * sums[2 * j]) * damped, threshold, rule.lower[k, j], rule.upper[k, j])
+            ridge, damped = length * share * terms[L2, j], 1 / (1 + length * share * terms[L2, j])
+            value = coef[j] - length * sums[2 * j]
+            if rule.has_kinks:
+                pushed = state.carried[k, j, 0] + value
+                state.carried[k, j, 1] += length * share * terms[L1, j]
+                value = shrink(pushed * damped, state.carried[k, j, 1] * damped, rule.lower[k, j], rule.upper[k, j])
+                state.carried[k, j, 0] = pushed - (1 + ridge) * value
+            else:
+                value = min(max(value * damped, rule.lower[k, j]), rule.upper[k, j])
             lag[j] += counters[AVERAGED] * (value - coef[j])
             coef[j], sums[2 * j], sums[2 * j + 1], state.marks[j] = value, 0.0, 0.0, False
     counters[STEPS] += 1
@@ -85,7 +94,7 @@ def _step(state: Descent, rule: Rule, n_dense: int) -> None:
 def _learn(tile: Tile, count: int, state: Descent, unweighted: bool, work: Array) -> None:
     pad(tile, count)
     weight = row(tile.numbers, WEIGHT)
-    state.counters[LOSS] += tile_loss(tile, count, state.coef, weight, unweighted, work)
+    state.counters[LOSS] += tile_loss(tile, count, state.coef, weight, unweighted, work, flag(False))
     state.counters[PENDING_ROWS] += count
     for k in range(len(state.coef)):
         add_gradient(tile, count, row(work[RESIDUAL], k), weight, row(state.sums, k))
@@ -111,7 +120,7 @@ def descend(
 ) -> None:
     """Train on runs of rows, each (table, start, count), in order. `last` ends a short minibatch."""
     held = unspecialised(0)
-    aim(tile, tables[0], frame, held, bool(held))  # Runs are gathered, so nothing is read in place.
+    aim(tile, tables[0], frame, held, flag(False))  # Runs are gathered, so nothing is read in place.
     for r in range(len(runs)):
         if r + _RUNS_AHEAD < len(runs):
             table, start, count = (
@@ -128,7 +137,7 @@ def descend(
         while start < stop:
             room = min(TILE, rule.batch_size - int(state.counters[PENDING_ROWS]))
             count = min(stop - start, room - held)
-            fill(tile, tables[runs[r, 0]], frame, start, count, held)
+            fill(tile, tables[runs[r, 0]], frame, start, count, held, flag(True))
             start, held = start + count, held + count
             if held == room or (start == stop and r == len(runs) - 1):
                 _learn(tile, held, state, unweighted, work)

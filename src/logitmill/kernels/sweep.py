@@ -49,7 +49,7 @@ def sweep(
                 weights[split, i] = tile.numbers[WEIGHT, i] * members[split, int(tile.numbers[FOLD, i])]
         for m in range(models):
             weight = row(weights, splits[m]) if len(members) else row(tile.numbers, WEIGHT)
-            loss[m] += tile_loss(tile, count, coef[m], weight, unweighted, work)
+            loss[m] += tile_loss(tile, count, coef[m], weight, unweighted, work, len(probabilities) > 0)
             for k in range(outputs if len(sums) else 0):
                 add_gradient(tile, count, row(work[RESIDUAL], k), row(work[CURVATURE], k), row(sums[m], k))
             for plane, out in ((MARGIN, margins), (PROBABILITY, probabilities)):

@@ -96,10 +96,13 @@ def advance(tile: Tile) -> None:
 
 
 @routine
-def fill(tile: Tile, table: Array, frame: Array, start: int, count: int, at: int) -> None:
-    """Copy rows of a batch to position `at` of the tile, but for the columns read in place."""
+def fill(tile: Tile, table: Array, frame: Array, start: int, count: int, at: int, is_first: bool) -> None:
+    """Copy rows of a batch to position `at` of the tile, but for the columns read in place.
+
+    A constant weight or offset is still there from the tile before, unless this `is_first`.
+    """
     for line in range(FOLD + 1):
-        if table[line, ADDRESS]:
+        if table[line, ADDRESS] and (table[line, STRIDE] or is_first):
             read_numbers(row(table, line), start, count, 0.0, 0.0, row(tile.numbers[line], at))
     for place in range(tile.counts[FLOAT64]):
         j = tile.dense[FLOAT64, place, 1] - 1
@@ -133,6 +136,6 @@ def next_tile(tile: Tile, table: Array, frame: Array, first: int, start: int, st
         aim(tile, table, frame, start, in_place and count == TILE)
     else:
         advance(tile)
-    fill(tile, table, frame, start, count, unspecialised(0))
+    fill(tile, table, frame, start, count, unspecialised(0), start == first)
     pad(tile, count)
     return count

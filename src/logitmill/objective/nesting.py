@@ -1,5 +1,6 @@
 """Find which categories nest in which (an ad in its campaign), exactly or nearly."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,9 @@ from logitmill.kernels.codes import vote
 from logitmill.kernels.columns import Array
 
 _PAIRS = 1024  # Of rows that share a child level. They measure agreement to about 3%.
-_LEAST_AGREEMENT = 0.5
+_LEAST_AGREEMENT = 0.12
 _AS_GOOD = 0.05
+_CLEAR_LEAD = 0.4  # Of a level's rows: a parent that leads by less is not its usual one.
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Link:
 
     child: int
     parent: int
-    parents: Array  # For each child level, its usual parent level.
+    parents: Array  # For each child level, its usual parent level, or if it has none, the unseen one.
     strays: Array  # For each parent level, the weight of rows that have it but should not, or the reverse.
 
 
@@ -40,7 +42,8 @@ def nesting_pairs(sample: list[Batch], sizes: list[int]) -> list[tuple[int, int]
         for parent in order[:rank] if len(repeats) >= 16 else ():
             if (1 - chance[parent]) * len(repeats) >= 8:  # Or too few would disagree by chance to tell.
                 same = np.count_nonzero(codes[parent][first] == codes[parent][second]) / len(repeats)
-                agreement[parent, child] = (same - chance[parent]) / (1 - chance[parent])
+                noise = 3 * math.sqrt(chance[parent] * (1 - chance[parent]) / len(repeats))
+                agreement[parent, child] = (same - chance[parent] - noise) / (1 - chance[parent])
     enough = np.maximum(agreement.max(axis=1) - _AS_GOOD, _LEAST_AGREEMENT)
     return [
         (next(child for child in order if agreement[parent, child] >= enough[parent]), parent)
@@ -60,18 +63,20 @@ class Vote:
         polls = []
         for child, parent in self.pairs:
             polls.append((np.zeros(self.sizes[child], np.int32), np.zeros(self.sizes[child])))
-            vote(
-                batch.codes[child].astype(np.int32),
-                batch.codes[parent].astype(np.int32),
-                np.empty(0),
-                *polls[-1],
-            )
+            weights = np.empty(0) if batch.weight is None else batch.weight
+            vote(batch.codes[child].astype(np.int32), batch.codes[parent].astype(np.int32), weights, *polls[-1])
         return polls
 
     def merge(self, left: list[tuple[Array, Array]], right: list[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
         for total, part in zip(left, right, strict=True):
             vote(np.arange(len(part[0]), dtype=np.int32), *part, *total)
         return left
+
+
+def usual_parents(poll: tuple[Array, Array], weights: Array, unseen: int) -> Array:
+    """From a `Vote`'s result for one pair, and the weight of each child level."""
+    leader, lead = poll
+    return np.where(lead >= _CLEAR_LEAD * np.append(weights, np.inf), leader, np.int32(unseen))
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,7 @@ class Strays:
             weights = np.ones(len(rows)) if batch.weight is None else batch.weight[rows]
             both = np.append(expected[rows], actual[rows])
             strays.append(np.bincount(both, np.tile(weights, 2), self.sizes[parent]).astype(float))
+            strays[-1][-1] = 0
         return strays
 
     def merge(self, left: list[Array], right: list[Array]) -> list[Array]:

@@ -25,10 +25,11 @@ class Request:
     coef: Array
     split: int = 0
     hessian: str | None = None  # "float32" or "float64": the precision of its products.
+    thinning: int = 1  # Estimate the Hessian from one tile in this many.
     dense_only: bool = False  # The Hessian may leave out the indexed terms.
 
     def key(self) -> list[Any]:
-        return [self.coef, self.split, self.hessian, self.dense_only]
+        return [self.coef, self.split, self.hessian, self.thinning, self.dense_only]
 
 
 @dataclass(frozen=True)
@@ -77,16 +78,12 @@ class Grams:
         self._room = new_block(frame.shape[1], precision), np.empty((2, max(PITCH, frame.shape[1] + 1)))
         self.lower = np.zeros((count, size, size))
 
-    def add(self, start: int, weights: Array) -> None:
-        """`weights` is [count, rows] and not negative."""
-        add_grams(
-            *self._where,
-            start,
-            start + weights.shape[1],
-            np.ascontiguousarray(weights),
-            *self._room,
-            self.lower,
-        )
+    def add(self, start: int, weights: Array, thinning: int = 1) -> None:
+        """`weights` is [count, rows] and not negative. With `thinning`, one tile stands for so many."""
+        rows, step = weights.shape[1], TILE * thinning
+        if thinning > 1:
+            weights = weights * (rows / (rows // step * TILE + min(rows % step, TILE)))
+        add_grams(*self._where, start, start + rows, step, np.ascontiguousarray(weights), *self._room, self.lower)
 
 
 def completed(lower: Array, frame: Array) -> Array:
@@ -159,7 +156,7 @@ class Evaluation:
                     weights *= batch.weight[start:stop]
                 if batch.fold is not None and len(self._members):
                     weights *= self._members[request.split, batch.fold[start:stop]]
-                grams.add(start, weights)
+                grams.add(start, weights, request.thinning)
             result.append(grams.lower)
         return result
 

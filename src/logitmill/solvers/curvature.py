@@ -8,8 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from logitmill.kernels.columns import Array
+from logitmill.kernels.quadratic import add_then_dot
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
+
+Gathering = tuple[str | None, int]  # The Hessian that a pass should gather: its precision, and its thinning.
+NO_HESSIAN = None, 1
 
 
 @dataclass(frozen=True)
@@ -18,13 +22,22 @@ class Step:
     distance: float  # The Newton decrement: the step's length in standard errors.
     slope: float  # The objective's first-order change along the whole step.
     move: float  # About the most that it changes any row's margin.
-    steepness: float  # The norm of the gradient, scaled by the ridge penalty where all terms have one.
+    steepest: Array  # The gradient that it answers.
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A change of the coefficients, and the gradient's response to it, both flat."""
+
+    change: Array
+    response: Array
+    product: float
 
 
 class Curvature(ABC):
     def __init__(self, problem: Problem, history: int) -> None:
         self.problem = problem
-        self.pairs: deque[tuple[Array, Array]] = deque(maxlen=history)  # Changes of coefficients and of gradient.
+        self.pairs: deque[Pair] = deque(maxlen=history)
 
     @abstractmethod
     def observe(self, coef: Array, sums: Sums) -> None:
@@ -36,11 +49,21 @@ class Curvature(ABC):
 
     @abstractmethod
     def remaining(self, step: Step, contraction: float) -> float:
-        """A cautious estimate of the distance to the optimum after the step."""
+        """A cautious estimate of the distance to the optimum after the step. It is asked once for each.
 
-    def hessian_wanted(self, step: Step | None, contraction: float, goal: float) -> str | None:
-        """The precision of the exact Hessian that the next pass should gather, if any."""
-        return None
+        `contraction` is the step's length over that of the one before.
+        """
+
+    def hessian_at_start(self) -> Gathering:
+        return NO_HESSIAN
+
+    def hessian_afresh(self) -> Gathering:
+        """For when the model has just proved wrong."""
+        return NO_HESSIAN
+
+    def hessian_wanted(self, step: Step, contraction: float, goal: float) -> Gathering:
+        """For the pass at the end of a step."""
+        return NO_HESSIAN
 
     @property
     def is_singular(self) -> bool:
@@ -48,7 +71,7 @@ class Curvature(ABC):
         return False
 
     def moved(self, change: Array, gradient_change: Array) -> None:
-        self.pairs.append((change, gradient_change))
+        self.pairs.append(Pair(change.ravel(), gradient_change.ravel(), float(np.vdot(change, gradient_change))))
 
     def step(self, coef: Array, gradient: Array) -> Step:
         """`gradient` includes the ridge penalty's."""
@@ -63,24 +86,27 @@ class Curvature(ABC):
         # Where the slope is a difference of penalties, it rounds to nothing long before the step does.
         distance = math.sqrt(max(-float(np.vdot(steepest, change)), 0.0))
         moves = change * problem.reach
-        return Step(change, distance, min(slope, 0.0), math.sqrt(np.vdot(moves, moves)), self._steepness(steepest))
-
-    def _steepness(self, steepest: Array) -> float:
-        return math.inf
+        return Step(change, distance, min(slope, 0.0), math.sqrt(np.vdot(moves, moves)), steepest)
 
     def _corrected_solve(self, gradient: Array, free: Array) -> Array:
-        """The two-loop recursion of L-BFGS (Nocedal, 1980)."""
-        direction, used = gradient.copy(), []
-        for change, response in reversed(self.pairs):
-            change, response = (change * free, response * free) if self.problem.has_kinks else (change, response)
-            if (product := np.vdot(change, response)) > 0:
-                share = np.vdot(change, direction) / product
-                direction -= share * response
-                used.append((change, response, product, share))
-        direction = self.solve(direction * free, free)
-        for change, response, product, share in reversed(used):
-            direction += (share - np.vdot(response, direction) / product) * change
-        return direction
+        """The two-loop recursion of L-BFGS (Nocedal, 1980), each update fused with the next product."""
+        pairs = list(self.pairs)
+        if self.problem.has_kinks:
+            masked = ((pair.change * free.ravel(), pair.response * free.ravel()) for pair in pairs)
+            pairs = [Pair(change, response, float(change @ response)) for change, response in masked]
+        pairs = [pair for pair in pairs if pair.product > 0]
+        if not pairs:
+            return self.solve(gradient, free)
+        direction, shares = gradient.flatten(), []
+        product = float(pairs[-1].change @ direction)
+        for k in reversed(range(len(pairs))):
+            shares.append(product / pairs[k].product)
+            product = add_then_dot(direction, -shares[-1], pairs[k].response, pairs[max(k - 1, 0)].change)
+        direction = self.solve(direction.reshape(gradient.shape), free).ravel()
+        product = float(pairs[0].response @ direction)
+        for pair, following in zip(pairs, [*pairs[1:], pairs[-1]], strict=True):
+            product = add_then_dot(direction, shares.pop() - product / pair.product, pair.change, following.response)
+        return direction.reshape(gradient.shape)
 
     def steepest(self, coef: Array, gradient: Array) -> Array:
         """The smallest subgradient. It is zero where a coefficient is right to rest on a kink."""

@@ -10,11 +10,12 @@ from logitmill.kernels.columns import Array
 from logitmill.kernels.quadratic import factorize, minimize_quadratic, substitute
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
-from logitmill.solvers.curvature import Curvature, Step
+from logitmill.solvers.curvature import NO_HESSIAN, Curvature, Gathering, Step
 
 _CHEAP = 4  # In passes. A Hessian that costs less is gathered whenever it would help.
 _SINGLE_ERROR = 1e-7  # In a Hessian of float32 products, relative to its diagonal.
 _SINGLE_PIVOT = 1e-3  # Such a Hessian is used only if no pivot is a smaller share of its diagonal.
+_THINNED_PIVOT = 0.02  # A smaller one may come from a few rows, which thinning could miss.
 _SINGLE_REACH = 1e6  # In spreads. Beyond it, products of an outlier might overflow.
 
 
@@ -45,6 +46,8 @@ def identified(problem: Problem) -> Array:
 class HessianPolicy:
     cost: float  # Of an exact Hessian, in passes.
     allows_single: bool
+    thinning: int  # One row in this many gives a Hessian that is as good, if no rare rows matter.
+    sample_share: float  # Of the rows, in the sample that the first estimate came from.
 
 
 class DenseCurvature(Curvature):
@@ -57,18 +60,15 @@ class DenseCurvature(Curvature):
         self._matrix: Array | None = None
         self._factor: Factor | None = None
         self._error = math.inf  # A bound on the matrix's relative error here. Infinite if it is an estimate.
-        self._asked: str | None = None
-        self._age, self._is_conditioned = 0, False
+        self._asked: Gathering = NO_HESSIAN
+        self._is_thinned = False
+        self._age, self._least_pivot = 0, 0.0
 
     def observe(self, coef: Array, sums: Sums) -> None:
         if sums.hessian is not None:
             self._adopt(sums.hessian)
-            assert self._factor is not None
-            is_single, pivot = (
-                self._asked == "float32",
-                float(self._factor.pivots[: self._free[0].sum()].min(initial=1)),
-            )
-            self._error = _SINGLE_ERROR / max(pivot, 1e-300) if is_single else 0.0
+            self._error = _SINGLE_ERROR / max(self._least_pivot, 1e-300) if self._asked[0] == "float32" else 0.0
+            self._is_thinned = self._asked[1] > 1
         elif self._matrix is None:
             assert self._estimate is not None
             self._adopt(self._estimate(coef).copy())
@@ -78,13 +78,17 @@ class DenseCurvature(Curvature):
         self._matrix, self._factor = hessian, None  # Frees the old factor before the new one is made.
         self._factor, self._age = Factor(hessian, np.flatnonzero(self._free)), 0
         # Later classes of a softmax have small pivots by construction, and those hold in any precision.
-        self._is_conditioned = self._factor.pivots[: self._free[0].sum()].min(initial=1) > _SINGLE_PIVOT
+        self._least_pivot = float(self._factor.pivots[: self._free[0].sum()].min(initial=1))
         self.pairs.clear()
 
     @property
     def precision(self) -> str:
         encoding = self.problem.encoding
-        if self._policy.allows_single and self._is_conditioned and encoding.n_slots == 1 + encoding.n_dense:
+        if (
+            self._policy.allows_single
+            and self._least_pivot > _SINGLE_PIVOT
+            and encoding.n_slots == 1 + encoding.n_dense
+        ):
             return "float32" if (self.problem.reach[1:] < _SINGLE_REACH * encoding.frame[2]).all() else "float64"
         return "float64"
 
@@ -127,22 +131,35 @@ class DenseCurvature(Curvature):
         if self._has_gaps and self._error > 1 and not self.problem.has_kinks:
             return math.inf
         seen = 10.0 if math.isnan(contraction) or contraction > 0.5 else max(2 * contraction, 0.1)
+        if self._error == math.inf and step.distance:
+            # A sample errs most where a few rows carry a term, and there a short step moves margins far.
+            seen += min(step.move / step.distance / math.sqrt(self._policy.sample_share) / 2, 10)
         return min(self._error + step.move / 2, seen)
 
     def remaining(self, step: Step, contraction: float) -> float:
+        if self._is_thinned:  # The last step showed the sample's error, and this Hessian has more rows.
+            self._error += 1.5 * contraction * math.sqrt(self._policy.sample_share * self._policy.thinning)
+            self._is_thinned = False
         shrinkage = self._shrinkage(step, contraction)
         return step.distance * shrinkage if shrinkage < math.inf else math.inf
 
-    def hessian_wanted(self, step: Step | None, contraction: float, goal: float) -> str | None:
-        if step is None:
-            is_wanted = self._estimate is None or self._matrix is not None
-        elif self._shrinkage(step, contraction) == math.inf:
-            is_wanted = True
-        elif self._policy.cost <= _CHEAP:
-            after = self._error + step.move
-            is_wanted = step.distance * self._shrinkage(step, contraction) * min(after, 1) > goal
-        else:
-            steps_left = math.log(max(step.distance / goal, 1)) / -math.log(min(max(contraction, 1e-9), 0.99))
-            is_wanted = self._age >= 2 and (steps_left > self._policy.cost + 2 or self._age > 2 * self._policy.cost)
-        self._asked = self.precision if is_wanted else None
+    def _ask(self, is_wanted: bool, thinning: int = 1) -> Gathering:
+        self._asked = (self.precision, thinning) if is_wanted else NO_HESSIAN
         return self._asked
+
+    def hessian_at_start(self) -> Gathering:
+        return self._ask(self._estimate is None)
+
+    def hessian_afresh(self) -> Gathering:
+        return self._ask(True)
+
+    def hessian_wanted(self, step: Step, contraction: float, goal: float) -> Gathering:
+        policy, shrinkage = self._policy, self._shrinkage(step, contraction)
+        if shrinkage == math.inf:
+            return self._ask(True)
+        if policy.cost > _CHEAP:
+            steps_left = math.log(max(step.distance / goal, 1)) / -math.log(min(max(contraction, 1e-9), 0.99))
+            return self._ask(self._age >= 2 and (steps_left > policy.cost + 2 or self._age > 2 * policy.cost))
+        may_thin = math.isnan(contraction) and self._error == math.inf and self._least_pivot > _THINNED_PIVOT
+        after_next = step.distance * shrinkage * min(self._error + step.move, 1)
+        return self._ask(after_next > goal, policy.thinning if may_thin else 1)

@@ -34,9 +34,27 @@ def _is_unchecked(problem: Problem, change: Array) -> bool:
     return bool(problem.unpenalized[1:].any() and np.linalg.norm(moves) >= _LOCAL_MOVE)
 
 
-def newton(problem: Problem, start: Array, curvature: Curvature, goal: Goal, suspects_separation: bool = True) -> Solver:
+def _shortening(fall: float, rise: float, gain: float) -> float:
+    """The share of a failed step to try next, from the slopes at its two ends and the change in value.
+
+    The loss of an outlier is a hinge, which a parabola fits badly. Its corner is where the tangents meet.
+    """
+    if not (math.isfinite(gain + rise) and rise > fall):
+        return 1e-4
+    corner, vertex = (rise - gain) / (rise - fall), -fall / (rise - fall)
+    return min(max(vertex if abs(corner - 0.5) < 0.02 else corner, 1e-8), 0.9)
+
+
+def newton(
+    problem: Problem, start: Array, curvature: Curvature, goal: Goal, suspects_separation: bool = True
+) -> Solver:
     coef, contraction, before, best, idle = start, math.nan, math.nan, math.inf, 0
-    sums = yield Request(coef, problem.split, curvature.hessian_wanted(None, contraction, 0))
+    sums = yield Request(coef, problem.split, *curvature.hessian_at_start())
+    if sums.loss > problem.null_loss * (1 + 1e-6) and not np.array_equal(start, null := problem.null_model()):
+        # The sample missed some far outliers, or a warm start does not suit these rows.
+        afresh = yield Request(null, problem.split, *curvature.hessian_afresh())
+        if afresh.loss + problem.penalty(null) < sums.loss + problem.penalty(coef):
+            coef, sums = null, afresh
     value, gradient = sums.loss + problem.penalty(coef), sums.gradient + problem.l2 * coef
     while True:
         curvature.observe(coef, sums)
@@ -68,14 +86,13 @@ def newton(problem: Problem, start: Array, curvature: Curvature, goal: Goal, sus
         for _ in range(_BACKTRACKS):
             trial = landed(problem, coef, step.change) if length == 1 else coef + length * step.change
             del sums
-            sums = yield Request(trial, problem.split, hessian)
+            sums = yield Request(trial, problem.split, *hessian)
             gain = sums.loss + problem.penalty(trial) - value
             if gain <= _SUFFICIENT * length * step.slope + ROUNDING * value:
                 break
-            # The minimum of the parabola, or at once a length that keeps the margins within reason.
-            shorter = -step.slope * length / (2 * (gain - length * step.slope)) if math.isfinite(gain) else 0.0
-            length = min(length * min(max(shorter, 0.1), 0.5), max(30 / step.move, length * 1e-4))
-            hessian = curvature.hessian_wanted(None, contraction, wanted)
+            rise = np.vdot(sums.gradient + problem.l2 * trial + problem.l1 * np.sign(trial), step.change)
+            length *= _shortening(length * step.slope, length * float(rise), gain)
+            hessian = curvature.hessian_afresh()
         else:
             yield Point(coef, value, step.distance, Status.CONVERGED if is_close else Status.STALLED)
         new_gradient = sums.gradient + problem.l2 * trial

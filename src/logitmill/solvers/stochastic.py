@@ -94,6 +94,7 @@ def stochastic_descent(
         terms,
         problem.lower,
         problem.upper,
+        problem.has_kinks,
     )
     state = new_descent(encoding.to_own_units(start) if is_textbook else start)
     state.counters[STEPS] = course.earlier_rows // batch_size

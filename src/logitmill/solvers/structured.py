@@ -23,6 +23,7 @@ _FLOOR = 1e-7  # Likewise, the least penalty, which keeps an unpenalised column 
 _SETTLED = 0.05  # Once margins move less than this, the dense block is not sampled again.
 # How far the model may overstate the curvature in some direction that the steps have not yet met.
 _DOUBT, _DOUBT_WITH_KINKS = 1000, 30
+_QUICK, _PROOF = 1 / 3, 6  # A contraction, and how many steps in a row from the start must beat it.
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ class StructuredCurvature(Curvature):
         self._links, self._sample_dense = links, dense
         self._dense: Array | None = None
         self._diagonal = np.empty((0, 0))
-        self._drift = math.inf
+        self._drift, self._quick_steps = math.inf, 0.0
         self._outputs: list[_Output] = []
         self._free: Array | None = None
 
@@ -143,9 +144,7 @@ class StructuredCurvature(Curvature):
 
     def moved(self, change: Array, gradient_change: Array) -> None:
         super().moved(change, gradient_change * self.problem.free)
-        self._drift += math.sqrt(
-            max(float(np.vdot(change, gradient_change)), 0) / max(self._diagonal[:, 0].sum(), 1e-300)
-        )
+        self._drift += math.sqrt(max(self.pairs[-1].product, 0) / max(self._diagonal[:, 0].sum(), 1e-300))
 
     def solve(self, gradient: Array, free: Array) -> Array:
         problem = self.problem
@@ -162,7 +161,7 @@ class StructuredCurvature(Curvature):
         out = np.array([output.solve(*given) for output, *given in zip(self._outputs, gradient, free, strict=True)])
         return np.asarray(out - out.mean(axis=0) * is_even)
 
-    def _steepness(self, steepest: Array) -> float:
+    def _ridge_bound(self, steepest: Array) -> float:
         """The Hessian is at least the ridge penalty, so this bounds the distance, whatever the model misses."""
         problem, bound = self.problem, 0.0
         if (problem.free[:, 1:] & (problem.l2[1:] == 0)).any():
@@ -177,4 +176,10 @@ class StructuredCurvature(Curvature):
         return math.sqrt(bound)
 
     def remaining(self, step: Step, contraction: float) -> float:
-        return min(step.steepness, step.distance * (_DOUBT_WITH_KINKS if self.problem.has_kinks else _DOUBT))
+        # A dependence that the model misses hides one direction, but doubles the curvature in another,
+        # and that slows some step. If none has been slow, the model can be believed.
+        self._quick_steps = self._quick_steps + 1 if contraction < _QUICK or math.isnan(contraction) else -math.inf
+        doubted = step.distance * (_DOUBT_WITH_KINKS if self.problem.has_kinks else _DOUBT)
+        if self._quick_steps >= _PROOF:
+            return step.distance * _QUICK
+        return min(self._ridge_bound(step.steepest), doubted) if step.distance < 1 else doubted
