@@ -35,6 +35,10 @@ def errors(model, **options):
     return column(model.summary(**options).table, "std_error")
 
 
+def fitted_by(model, kind, groups):
+    return model.fit(disp=0, cov_type=kind, **{"cov_kwds": {"groups": groups}} if kind == "cluster" else {})
+
+
 def mixed(rows=600, classes=2, seed=0):
     """A frame with two numbers and a category, its design matrix, and labels."""
     X, y = reference.draw(rows, 2, seed, classes)
@@ -102,8 +106,7 @@ def test_adult_matches_statsmodels(shared_data, kind):
     model = exact("model" if kind == "nonrobust" else "robust")
     table = model.fit(X, y, groups=frame.country if kind == "cluster" else None).summary().table
     design = pd.get_dummies(X, prefix_sep="=", dtype=float).assign(intercept=1.0)[table["term"].to_pylist()]
-    options = {"groups": pd.factorize(frame.country)[0]} if kind == "cluster" else {}
-    theirs = sm.Logit(y, design).fit(disp=0, cov_type=kind, cov_kwds=options)
+    theirs = fitted_by(sm.Logit(y, design), kind, pd.factorize(frame.country)[0])
     assert_allclose(column(table, "estimate"), theirs.params, 1e-6)
     assert_allclose(column(table, "std_error"), theirs.bse, 1e-6)
 
@@ -113,7 +116,7 @@ def test_every_table_and_statistic_matches_statsmodels(kind):
     frame, design, y = mixed()
     groups = np.random.default_rng(3).integers(40, size=len(y)) if kind == "cluster" else None
     summary = exact("model" if kind == "nonrobust" else "robust").fit(frame, y, groups=groups).summary(level=0.9)
-    theirs = sm.Logit(y, design).fit(disp=0, cov_type=kind, cov_kwds={} if groups is None else {"groups": groups})
+    theirs = fitted_by(sm.Logit(y, design), kind, groups)
     expected = [theirs.params, theirs.bse, theirs.tvalues, theirs.pvalues, *theirs.conf_int(0.1).T]
     assert_allclose([values.to_numpy() for values in summary.table.columns[1:]], expected, 1e-7)
     assert_allclose(column(summary.odds_ratios, "upper"), np.exp(expected[-1]), 1e-7)
@@ -140,7 +143,7 @@ def test_softmax_matches_statsmodels(kind):
     frame, design, y = mixed(classes=4)
     groups = np.arange(len(y)) % 50 if kind == "cluster" else None
     summary = exact("model" if kind == "nonrobust" else "robust").fit(frame, y, groups=groups).summary(base=0)
-    theirs = sm.MNLogit(y, design).fit(disp=0, cov_type=kind, cov_kwds={} if groups is None else {"groups": groups})
+    theirs = fitted_by(sm.MNLogit(y, design), kind, groups)
     assert_allclose(column(summary.table, "estimate"), theirs.params.T.ravel(), 1e-7)
     assert_allclose(column(summary.table, "std_error"), theirs.bse.T.ravel(), 1e-7)
     effects = theirs.get_margeff()
@@ -172,7 +175,7 @@ def test_trials_and_an_offset(kind, intercept):
     assert_allclose(column(summary.table, "std_error"), theirs.bse, 1e-6)
     found = [summary.statistics[name] for name in ("log_likelihood", "deviance", "aic")]
     assert_allclose(found, [theirs.llf, theirs.deviance, theirs.aic], 1e-8)
-    at_offset = theirs.family.deviance(successes / trials, 1 / (1 + np.exp(-offset)), trials)
+    at_offset = sm.families.Binomial().deviance(successes / trials, 1 / (1 + np.exp(-offset)), trials)
     assert_allclose(summary.statistics["null_deviance"], theirs.null_deviance if intercept else at_offset, 1e-7)
 
 

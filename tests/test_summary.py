@@ -51,6 +51,12 @@ def test_statistics_that_would_take_a_pass_are_left_out(t8):
     assert LogisticRegression().fit(t8, "y", trials=np.full(8, 2)).summary().statistics == {}
 
 
+def test_trials_are_counted_as_successes_and_failures(t8):
+    facts = dict(LogisticRegression().fit(t8, "y", trials=np.full(8, 5)).summary().facts())
+    assert facts["classes"] == "failures (36), successes (4)"
+    assert "odds of a success" in facts["model"]
+
+
 def test_names_and_levels_stay_text():
     X, y = reference.draw(200, 1, classes=3)
     table = pa.table({"<script>\x1b[2J": X[:, 0], "<b>[red]": np.resize(["$x$", "<i>\n"], 200)})

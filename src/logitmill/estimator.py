@@ -376,5 +376,10 @@ def load(path: Path) -> LogisticRegression:
     """Read a model that `save` wrote. Loading runs no code from the file."""
     model = Model.load(path)
     estimator = LogisticRegression(**model.record.settings)
+    if model.path is not None:
+        from logitmill.estimator_cv import LogisticRegressionCV
+
+        estimator = LogisticRegressionCV(alphas=model.path.alphas.tolist())
+        estimator.set_params(**{k: v for k, v in model.record.settings.items() if k in estimator.get_params()})
     estimator._model = model
     return estimator

@@ -42,12 +42,17 @@ def column_notes(model: Model) -> list[list[str]]:
 
 def _target(model: Model, base: int | None) -> str:
     label, values = model.record.roles["label"] or "y", model.classes.values
+    if "trials" in model.record.roles and values[1] == 1:
+        return f"odds of a success (the positive class), which {label} counts"
     if model.classes.outputs == 1:
         return f"odds of {label} = {values[1]} (the positive class)"
     return f"softmax of {label}, each class against {'the mean of all' if base is None else values[base]}"
 
 
 def _class_counts(model: Model) -> str:
+    if "trials" in model.record.roles:
+        totals = zip(model.classes.values, model.classes.weights, strict=True)
+        return ", ".join(f"{'successes' if value else 'failures'} ({total:,.10g})" for value, total in totals)
     counts = [f"{value} ({rows:,})" for value, rows in zip(model.classes.values, model.classes.rows, strict=True)]
     more = f" and {len(counts) - _MOST_CLASSES:,} more" if len(counts) > _MOST_CLASSES else ""
     return ", ".join(counts[:_MOST_CLASSES]) + more
@@ -63,7 +68,7 @@ def _penalty(model: Model) -> str:
     if not settings["alpha"]:
         return "Firth's" if settings["firth"] else "none"
     text = f"alpha={settings['alpha']:g}, l1_ratio={settings['l1_ratio']:g}"
-    text += ", per standard deviation" * settings["standardize"]
+    text += ", per standard deviation" * bool(settings["standardize"])
     return text + f", not on {listed(settings['unpenalized'])}" * bool(settings["unpenalized"])
 
 

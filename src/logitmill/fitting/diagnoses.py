@@ -29,7 +29,7 @@ def _leading(moves: Array) -> Array:
     """The slots that take part in [..., slots] of moves, but for the intercept, from the largest."""
     sizes = np.abs(moves).reshape(-1, moves.shape[-1]).max(axis=0)
     order = np.argsort(-sizes[1:], kind="stable") + 1
-    return order[sizes[order] > _INVOLVED * sizes[1:].max(initial=0)]
+    return np.asarray(order[sizes[order] > _INVOLVED * sizes[1:].max(initial=0)])
 
 
 def _named(encoding: Encoding, slots: Iterable[int]) -> str:
@@ -63,7 +63,7 @@ def _without_nesting(strategy: Strategy, problem: Problem, is_bare: Array) -> Pr
     """Drop each category whose level a finer one settles."""
     encoding = problem.encoding
     names = [block.input.name for block in encoding.sections[1]]
-    exact = [(names[link.parent], names[link.child]) for link in strategy._links if not link.strays.any()]
+    exact = [(names[link.parent], names[link.child]) for link in strategy.links if not link.strays.any()]
     nested = [pair for pair in exact if all(is_bare[encoding.spans[name]].all() for name in pair)]
     # Without an intercept, the first category stands in for it, so it must stay.
     nested = [(parent, child) for parent, child in nested if encoding.centred or parent != names[0]]
@@ -77,8 +77,7 @@ def _without_nesting(strategy: Strategy, problem: Problem, is_bare: Array) -> Pr
 
 def _has_room_for_gram(strategy: Strategy, slots: int, terms: int) -> bool:
     """Reserves it, if so."""
-    held = strategy._needs(strategy.at_once, strategy.is_dense, strategy._has_block, strategy._history)
-    session, needs = strategy.session, held + Needs(4 * 8 * slots**2, 3 * 8 * slots**2)
+    session, needs = strategy.session, strategy.needs + Needs(4 * 8 * slots**2, 3 * 8 * slots**2)
     if terms > MOST_COEFFICIENTS or not session.journal.settle("gram", session.fits(needs)):
         return False
     session.reserve(needs, "the search for collinear terms")
@@ -100,7 +99,7 @@ def _without_aliased_among_many(strategy: Strategy, problem: Problem, order: Arr
     if len(columns) > 1 or any(block.input.kind in ("vector", "sparse") for block in columns):
         warn(
             f"The model has too many terms ({len(encoding.term_slots):,}) to search in full for collinear ones. "
-            "If some are, their coefficients are one of many equally good sets. A penalty (alpha > 0) makes them unique."
+            "If some are, their coefficients are one of many equal fits. A penalty (alpha > 0) makes them unique."
         )
     return problem
 

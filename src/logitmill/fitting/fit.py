@@ -23,6 +23,9 @@ from logitmill.solvers.newton import newton
 from logitmill.solvers.options import GD, SGD
 from logitmill.solvers.stochastic import Course, stochastic_descent
 
+# Another pass of the solver costs far less than finding the errors twice, which a looser optimum would need.
+_TOL_FOR_ERRORS = 2e-4
+
 
 def problem_of(session: Session, alpha: float) -> Problem:
     settings, learned = session.settings, session.learned
@@ -157,6 +160,8 @@ def fit_model(session: Session, earlier: Model | None = None, is_partial: bool =
     if settings.std_errors or settings.firth:
         limits.reserve(session)  # So that a refusal comes before the fit.
     strategy, history, problem = Strategy(session), History(session), problem_of(session, settings.alpha)
+    if settings.std_errors:
+        strategy.goal = replace(strategy.goal, tol=min(settings.tol, _TOL_FOR_ERRORS))
     if settings.alpha and not settings.standardize and not is_partial:
         warn_of_tiny_units(problem)
     if settings.solver is None:

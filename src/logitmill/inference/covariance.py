@@ -13,10 +13,11 @@ from logitmill.fitting.strategy import Strategy
 from logitmill.inference import effects, limits
 from logitmill.inference.likelihood import full_likelihood
 from logitmill.inference.results import Likelihood, Uncertainty
+from logitmill.inference.rows import contrasted
 from logitmill.inference.scores import ClusterScores, RowScores
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
-from logitmill.objective.sums import Evaluation, Request, Sums
+from logitmill.objective.sums import Evaluation, Request, Sums, row_values
 from logitmill.solvers.dense import Factor, identified
 from logitmill.solvers.loop import Outcome, Status
 
@@ -27,16 +28,21 @@ _PROBE = 1e-9
 
 
 @dataclass(frozen=True)
-class _Together:
-    """Several folds in one pass."""
+class _Information:
+    """The fold of the loss and its derivatives, and of the sums that start from each row's probabilities."""
 
-    folds: list[Any]
+    evaluation: Evaluation
+    coef: Array
+    frame: Array
+    others: dict[str, ClusterScores | RowScores | effects.CurvatureSlopes]
 
-    def of(self, batch: Batch) -> list[list[Array]]:
-        return [[] if fold is None else fold.of(batch) for fold in self.folds]
+    def of(self, batch: Batch) -> dict[str, list[Array]]:
+        p = contrasted(row_values(batch, self.frame, self.coef, True))
+        return {"loss": self.evaluation.of(batch)} | {name: other.of(batch, p) for name, other in self.others.items()}
 
-    def merge(self, left: list[list[Array]], right: list[list[Array]]) -> list[list[Array]]:
-        return [[] if fold is None else fold.merge(a, b) for fold, a, b in zip(self.folds, left, right, strict=True)]
+    def merge(self, left: dict[str, list[Array]], right: dict[str, list[Array]]) -> dict[str, list[Array]]:
+        folds: dict[str, Any] = {"loss": self.evaluation, **self.others}
+        return {name: fold.merge(left[name], right[name]) for name, fold in folds.items()}
 
 
 def _gather(session: Session, coef: Array) -> tuple[Sums, Array | None, Array | None]:
@@ -49,11 +55,12 @@ def _gather(session: Session, coef: Array) -> tuple[Sums, Array | None, Array | 
     elif session.settings.std_errors == "robust":
         scores = RowScores(coef, frame, session.settings.weight_type != "sampling")
     slopes = effects.CurvatureSlopes(coef, frame) if len(coef) <= effects.MOST_CLASSES else None
-    totals = session.fold(_Together([evaluation, scores, slopes]), lambda: [coef])
+    others = {name: other for name, other in (("scores", scores), ("slopes", slopes)) if other is not None}
+    totals = session.fold(_Information(evaluation, coef, frame, others), lambda: [coef])
     return (
-        evaluation.answers(totals[0])[0],
-        None if scores is None else scores.cross_products(totals[1]),
-        None if slopes is None else slopes.tensor(totals[2]),
+        evaluation.answers(totals["loss"])[0],
+        None if scores is None else scores.cross_products(totals["scores"]),
+        None if slopes is None else slopes.tensor(totals["slopes"]),
     )
 
 

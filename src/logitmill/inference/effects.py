@@ -6,9 +6,8 @@ from itertools import combinations_with_replacement, permutations
 import numpy as np
 
 from logitmill.encoding.batch import Batch
-from logitmill.inference.rows import Summed, column_sums, contrasted, parts
+from logitmill.inference.rows import Summed, column_sums
 from logitmill.kernels.columns import Array
-from logitmill.objective.sums import row_values
 
 MOST_CLASSES = 10  # For the effects' errors, whose cost grows with the cube of the classes.
 
@@ -22,7 +21,7 @@ def _third_derivative(p: Array, a: int, b: int, c: int) -> Array:
 
 @dataclass(frozen=True)
 class CurvatureSlopes(Summed):
-    """The fold that finds how the summed curvature of the margins changes with each coefficient."""
+    """Finds how the summed curvature of the margins changes with each coefficient."""
 
     coef: Array
     frame: Array
@@ -31,15 +30,14 @@ class CurvatureSlopes(Summed):
     def _triples(self) -> list[tuple[int, int, int]]:
         return list(combinations_with_replacement(range(max(len(self.coef) - 1, 1)), 3))
 
-    def of(self, batch: Batch) -> list[Array]:
-        triples, (outputs, size) = self._triples, self.coef.shape
-        sums = np.zeros((len(triples), size))
-        for _, part in parts(batch, 7 + outputs):
-            p = contrasted(row_values(part, self.frame, self.coef, True))
-            for total, triple in zip(sums, triples, strict=True):
-                values = _third_derivative(p, *triple)
-                total += column_sums(part, self.frame, size, values if part.weight is None else values * part.weight)
-        return [sums]
+    def of(self, batch: Batch, p: Array) -> list[Array]:
+        sums = []
+        for triple in self._triples:
+            values = _third_derivative(p, *triple)
+            if batch.weight is not None:
+                values *= batch.weight
+            sums.append(column_sums(batch, self.frame, self.coef.shape[1], values))
+        return [np.array(sums)]
 
     def tensor(self, totals: list[Array]) -> Array:
         """[contrasts, contrasts, contrasts, slots]."""

@@ -5,6 +5,7 @@ from logitmill.engine.budget import Needs
 from logitmill.errors import Error, warn
 from logitmill.fitting.session import Session
 from logitmill.fitting.settings import Settings
+from logitmill.kernels.tiles import TILE
 from logitmill.sources.base import MIB
 
 MOST_COEFFICIENTS = 5000  # Their Hessian takes 200 MB, and some seconds to invert.
@@ -49,7 +50,8 @@ def reserve(session: Session) -> None:
     square, table = 8 * size**2, 8 * size * groups
     sums = square * (2 if settings.std_errors == "robust" and not groups else 1)
     keys = 0 if learned.groups is None else 3 * learned.groups.nbytes + 40 * len(learned.groups)
-    by_row = bool(groups) * 48 * session.data.batch_rows + 32 * 1024 * size * (settings.firth or bool(groups))
+    by_row = 8 * (4 * outputs + 4 + 6 * bool(groups)) * session.data.batch_rows
+    by_row += 32 * TILE * size * (settings.firth or bool(groups))  # Copies of the fewest rows of the design matrix.
     # Each thread has the sums of its batch and of its shard, and finished shards wait for their turn.
     needs = Needs(7 * square + 2 * table + keys, 3 * (sums + table) + by_row + _ROW_SCRATCH)
     session.reserve(needs, f"{what} of {count:,} coefficients" + f" in {groups:,} groups" * bool(groups))

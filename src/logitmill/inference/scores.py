@@ -9,20 +9,18 @@ from logitmill.encoding.batch import Batch
 from logitmill.encoding.levels import KeyIndex
 from logitmill.inference.rows import Summed, class_shares, contrasted, design_matrix, design_width, parts
 from logitmill.kernels.columns import Array
-from logitmill.objective.sums import Grams, completed, row_values
+from logitmill.objective.sums import Grams, completed, stretches
 
 
-def _residuals(batch: Batch, frame: Array, coef: Array) -> Array:
-    """[contrasts, rows], weighted. A row's score is each of these times its terms."""
-    probabilities = row_values(batch, frame, coef, True)
-    shares = batch.label if len(coef) == 1 else contrasted(class_shares(batch, len(coef)))
-    residuals = contrasted(probabilities) - shares
+def _residuals(batch: Batch, p: Array) -> Array:
+    """[contrasts, rows], weighted, from their probabilities. A row's score is each of these times its terms."""
+    residuals = p - (batch.label if len(p) == 1 else contrasted(class_shares(batch, len(p) + 1)))
     return np.asarray(residuals if batch.weight is None else residuals * batch.weight)
 
 
 @dataclass(frozen=True)
 class RowScores(Summed):
-    """The fold that sums each row's score times itself."""
+    """Sums each row's score times itself."""
 
     coef: Array
     frame: Array
@@ -32,16 +30,17 @@ class RowScores(Summed):
     def _pairs(self) -> list[tuple[int, int]]:
         return list(combinations_with_replacement(range(max(len(self.coef) - 1, 1)), 2))
 
-    def of(self, batch: Batch) -> list[Array]:
+    def of(self, batch: Batch, p: Array) -> list[Array]:
         pairs = self._pairs
         grams = Grams(batch, self.frame, len(pairs), self.coef.shape[1])
-        for start, part in parts(batch, 8 + len(pairs)):
-            residuals = _residuals(part, self.frame, self.coef)
+        residuals = _residuals(batch, p)
+        if self.repeats_rows and batch.weight is not None:
+            residuals /= np.sqrt(batch.weight if batch.trials is None else batch.weight / batch.trials)
+        for start, stop in stretches(len(batch), 2 * len(pairs)):
+            own = residuals[:, start:stop]
             # The kernel takes no negative weights, so a product r s is found from the square of r + s.
-            squares = np.square([residuals[k] if k == other else residuals[k] + residuals[other] for k, other in pairs])
-            if self.repeats_rows and part.weight is not None:
-                squares /= part.weight if part.trials is None else part.weight / part.trials
-            grams.add(start, squares)
+            sums = own if len(own) == 1 else [own[k] if k == other else own[k] + own[other] for k, other in pairs]
+            grams.add(start, np.square(sums))
         return [grams.lower]
 
     def cross_products(self, totals: list[Array]) -> Array:
@@ -56,14 +55,14 @@ class RowScores(Summed):
 
 @dataclass(frozen=True)
 class ClusterScores:
-    """The fold that sums the scores of each cluster. Its result is some clusters' numbers, and their sums."""
+    """Sums the scores of each cluster. Its result is some clusters' numbers, and their sums."""
 
     coef: Array
     frame: Array
     index: KeyIndex
     count: int
 
-    def of(self, batch: Batch) -> list[Array]:
+    def of(self, batch: Batch, p: Array) -> list[Array]:
         from scipy.sparse import csc_array, issparse
 
         assert batch.group is not None
@@ -74,7 +73,7 @@ class ClusterScores:
         for start, part in parts(batch, design_width(batch) + outputs):
             seen, cluster = np.unique(places[batch.group.codes[start : start + len(part)]], return_inverse=True)
             design = design_matrix(part, self.frame, size)
-            for k, residuals in enumerate(_residuals(part, self.frame, self.coef)):
+            for k, residuals in enumerate(_residuals(part, p[:, start : start + len(part)])):
                 scores = csc_array((residuals, cluster, np.arange(len(part) + 1))).tocsr() @ design
                 sums[seen, k] += scores.toarray() if issparse(scores) else scores
         return [present, sums]
