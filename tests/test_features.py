@@ -172,6 +172,15 @@ def test_standardize_penalises_per_standard_deviation(frame):
     np.testing.assert_allclose(fitted(model), expected, rtol=1e-5)
 
 
+def test_partial_fit_learns_the_spread_of_slopes_with_gaps_and_pooled_levels(frame):
+    frame = frame.assign(z=frame.z.mask(frame.index % 5 == 0))
+    model = LogisticRegression(features=Features([], crosses=[("tail", "z")], min_count=50))
+    encoding = model.partial_fit(frame[:500], "y").partial_fit(frame[500:], "y")._fitted.encoding
+    pooled = frame["tail"].where(frame["tail"].map(frame["tail"].value_counts()) >= 50, "~")
+    expected = [np.var(rows * frame.z.fillna(frame.z.mean())) for rows in levels(pooled, "tail").values()]
+    np.testing.assert_allclose(encoding.statistics[1, encoding.term_slots], expected)
+
+
 def test_without_an_intercept_the_first_category_keeps_every_level(frame):
     features = Features(["g", "k"], categorical=["k"])
     model = LogisticRegression(alpha=0, fit_intercept=False, features=features).fit(frame, "y")

@@ -131,6 +131,16 @@ def test_a_wrong_path_is_explained(t8, tmp_path, given, message):
         LogisticRegression().fit(tmp_path / given, "y")
 
 
+def test_a_remote_table_format_is_refused(t8, tmp_path):
+    remote, root = pytest.importorskip("fsspec").filesystem("memory"), f"/{tmp_path.name}"
+    remote.pipe(f"{root}/k=1/a.parquet", write(t8, tmp_path / "a.parquet").read_bytes())
+    assert_same_fit(f"memory://{root}", constant(t8, k=1))
+    remote.pipe(f"{root}/_delta_log/0.json", b"{}")
+    for given in (root, f"{root}/k=1", f"{root}/*/*.parquet"):
+        with pytest.raises(Error, match="Delta"):
+            LogisticRegression().fit(f"memory://{given}", "y")
+
+
 FILTERS = [
     pc.field("i") >= 50,
     pc.field("x") > 0,

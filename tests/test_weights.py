@@ -72,7 +72,7 @@ def test_a_weight_is_a_repeated_row_in_means_bins_and_pooling():
     columns = {name: np.where(random.random(200) < 0.1, np.nan, random.normal(size=200)) for name in "ab"}
     table = pa.table({**columns, "g": random.integers(30, size=200).astype(str), "y": random.integers(3, size=200)})
     weights = random.integers(4, size=200)
-    settings = {"features": Features(bins={"b": 4}, min_count=8), "standardize": True}
+    settings = {"features": Features(bins={"b": 4}, crosses=[("g", "a")], min_count=8), "standardize": True}
     weighted = LogisticRegression(**settings).fit(table, "y", weights)
     repeated = LogisticRegression(**settings).fit(table.take(np.repeat(np.arange(200), weights)), "y")
     assert weighted.terms_ == repeated.terms_

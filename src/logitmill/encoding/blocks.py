@@ -122,6 +122,13 @@ class Slopes(Category):
     """A category times a number, whose gaps take its mean."""
 
     moments: Array  # [1, 6]
+    sums: Array  # [3, keys]: the weight of the gaps, and the weighted sums of x and x^2.
+
+    def power_sums(self) -> Array:
+        """[2, slots]: the weighted sums of each slot's values, and of their squares."""
+        gaps, mean = self.sums[0], self.moments[0, MEAN]
+        codes = np.minimum(np.arange(len(self.keys)), len(self.weights) - 1)
+        return np.array([np.bincount(codes, self.sums[k] + gaps * mean**k, self.size) for k in (1, 2)])
 
     def slot_names(self) -> list[str]:
         category, number = self.input.columns

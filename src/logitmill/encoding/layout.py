@@ -82,8 +82,8 @@ class Encoding:
     def statistics(self) -> Array:
         """[4, slots]: each slot's weighted mean, variance, lowest and highest value in training.
 
-        For slopes they assume that the number does not depend on the level. For sparse columns
-        the range is a guess, from the size of their entries.
+        A slope has the range of its number over all levels. For sparse columns the range is a guess,
+        from the size of their entries.
         """
         out = np.zeros((4, self.n_slots))
         mean, variance, lowest, highest = out
@@ -107,8 +107,7 @@ class Encoding:
                 lowest[span] = (squares > 0) & (np.count_nonzero(squares) == 1)
             if isinstance(block, Slopes) and block.moments[0, PRESENT]:
                 own = block.moments[0]
-                squares = squares * (own[MEAN] ** 2 + own[SQUARES] / self.weight)
-                mean[span] *= own[MEAN]
+                mean[span], squares = block.power_sums() / self.weight
                 lowest[span], highest[span] = (
                     highest[span] * min(own[LOWEST], 0),
                     highest[span] * max(own[HIGHEST], 0),

@@ -12,9 +12,9 @@ from logitmill.encoding.blocks import Bins, Block, Buckets, Category, Levels, Nu
 from logitmill.encoding.classes import spells
 from logitmill.encoding.features import Features
 from logitmill.encoding.layout import Encoding
-from logitmill.encoding.levels import CROSS, MISSING, Coded, Keys, Tally, level_name
+from logitmill.encoding.levels import CROSS, MISSING, Coded, KeyIndex, Keys, Tally, level_name
 from logitmill.encoding.recipe import Input, Recipe
-from logitmill.encoding.rows import Rows
+from logitmill.encoding.rows import Rows, slope_tally_names
 from logitmill.encoding.survey import Findings
 from logitmill.errors import Error, listed, nearest
 from logitmill.kernels.columns import Array
@@ -56,6 +56,16 @@ def _bins(given: Input, found: Findings, moments: Array, earlier: Block | None) 
     return Bins(given, weights if moments[0, GAPS] else weights[:-1], _NONE, edges, moments)
 
 
+def _slope_sums(block: Category, found: Findings, earlier: Block | None) -> Array:
+    sums, index = np.zeros((3, len(block.keys))), KeyIndex(block.keys)
+    for row, name in zip(sums, slope_tally_names(block.input.name), strict=True):
+        tally = found.tallies.pop(name)
+        np.add.at(row, index.find(tally.keys), tally.weights)
+    if isinstance(earlier, Slopes):
+        sums[:, index.find(earlier.keys)] += earlier.sums
+    return sums
+
+
 def _block(
     given: Input, found: Findings, moments: Array, features: Features, numeric: bool, earlier: Block | None
 ) -> Block:
@@ -75,7 +85,9 @@ def _block(
         tally.absorb(Tally(earlier.keys, np.append(earlier.weights[:own], earlier.pooled_weights)))
     block = _category(given, tally, features, numeric)
     if given.kind == "slope":
-        return Slopes(given, block.weights, _NONE, block.keys, block.pooled_weights, moments)
+        return Slopes(
+            given, block.weights, _NONE, block.keys, block.pooled_weights, moments, _slope_sums(block, found, earlier)
+        )
     return block
 
 
