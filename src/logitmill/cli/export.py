@@ -17,6 +17,7 @@ class Format(StrEnum):
 class Dialect(StrEnum):
     duckdb = "duckdb"
     postgresql = "postgresql"
+    postgres = "postgres"
     sqlite = "sqlite"
 
 
@@ -25,6 +26,10 @@ def export(
     format: Annotated[Format, Option(help="What to write.")],
     output: Annotated[str, Option(metavar="FILE", help="Where to write it.")],
     dialect: Annotated[Dialect, Option(help="For sql: the engine.")] = Dialect.duckdb,
+    label: Annotated[
+        str | None,
+        Option(metavar="CLASS", help="For sql: the class whose probability it gives. By default the positive one."),
+    ] = None,
 ) -> None:
     """Write a model, with its encoding, in a form that runs without logitmill.
 
@@ -38,6 +43,7 @@ def export(
     if format == Format.onnx:
         content = model.to_onnx().SerializeToString()
     else:
-        content = (model.to_sql(dialect.value) if format == Format.sql else model.to_json()).encode() + b"\n"
+        text = model.to_sql(dialect.value, label=label) if format == Format.sql else model.to_json()
+        content = text.encode() + b"\n"
     with atomic(output, [model_file]) as file:
         file.write(content)
