@@ -49,6 +49,11 @@ def test_quasi_separation_by_a_column(scale, shift):
     assert_allclose(model.summary().table["std_error"], expected, 1e-6)
 
 
+@pytest.mark.parametrize("solver", ["gd", "sgd"])
+def test_a_descent_that_cannot_converge_is_told_why(solver):
+    separated_by("'x0'", T8_X[:, None], T8_X, solver=solver, max_iter=20)
+
+
 def test_a_penalty_ends_separation():
     model = LogisticRegression().fit(T8_X[:, None], [*T8_Y[:-1], 1])
     assert_allclose(reference.fitted(model), [0.0297001506, 1.029697968], 1e-6)

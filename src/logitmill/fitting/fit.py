@@ -127,10 +127,10 @@ def finished_model(session: Session, problem: Problem, outcome: Outcome, history
     )
 
 
-def _examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: History) -> Outcome:
-    """The exact solver only suspects separation. Prove it, or else carry on to the optimum."""
+def examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: History) -> Outcome:
+    """Look for separation in a fit that stopped short. If the solver suspected it wrongly, carry on."""
     session, first = strategy.session, outcome.point
-    if outcome.status == Status.CONVERGED or not problem.unpenalized[1:].any():
+    if outcome.status in (Status.CONVERGED, Status.DIVERGED) or not problem.unpenalized[1:].any():
         return outcome
     suspects = [first.coef] if first.direction is None else [first.direction, first.coef]
     outcome = with_separation_checked(session, problem, outcome, suspects)
@@ -173,8 +173,8 @@ def fit_model(session: Session, earlier: Model | None = None, is_partial: bool =
     else:
         solver = _solver(strategy, problem, start, earlier_rows, max_iter)
         (outcome,) = drive([solver], session.answer, max_iter, lambda _, step, point: history(step, point))
-        if settings.solver is None:
-            outcome = _examined(strategy, problem, outcome, history)
+        if settings.solver is None or settings.tol:  # With tol=0, a descent is not meant to converge.
+            outcome = examined(strategy, problem, outcome, history)
     if is_partial and outcome.status == Status.OUT_OF_STEPS:
         message = "It was trained by partial_fit."
     else:

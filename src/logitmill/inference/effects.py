@@ -15,7 +15,7 @@ MOST_CLASSES = 10  # For the effects' errors, whose cost grows with the cube of 
 def _third_derivative(p: Array, a: int, b: int, c: int) -> Array:
     """Of a row's loss, by the margins of the contrasts a <= b <= c."""
     if a == c:
-        return np.asarray(p[a] * (1 - p[a]) * (1 - 2 * p[a]))
+        return np.asarray(((2 * p[a] - 3) * p[a] + 1) * p[a])
     return np.asarray(p[a] * p[c] * (2 * p[b] - (b in (a, c))))
 
 

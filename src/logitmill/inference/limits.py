@@ -53,5 +53,6 @@ def reserve(session: Session) -> None:
     by_row = 8 * (4 * outputs + 4 + 6 * bool(groups)) * session.data.batch_rows
     by_row += 32 * TILE * size * (settings.firth or bool(groups))  # Copies of the fewest rows of the design matrix.
     # Each thread has the sums of its batch and of its shard, and finished shards wait for their turn.
-    needs = Needs(7 * square + 2 * table + keys, 3 * (sums + table) + by_row + _ROW_SCRATCH)
+    # The allocator keeps about one more of the clusters' tables for each, as their sizes vary.
+    needs = Needs(7 * square + 2 * table + keys, 3 * sums + 4 * table + by_row + _ROW_SCRATCH)
     session.reserve(needs, f"{what} of {count:,} coefficients" + f" in {groups:,} groups" * bool(groups))

@@ -70,12 +70,16 @@ class ClusterScores:
         present, places = np.unique(np.maximum(self.index.find(batch.group.keys), 0), return_inverse=True)
         outputs, size = self.coef.shape
         sums = np.zeros((len(present), max(outputs - 1, 1), size))
-        for start, part in parts(batch, design_width(batch) + outputs):
+        for start, part in parts(batch, 4 * design_width(batch)):
             seen, cluster = np.unique(places[batch.group.codes[start : start + len(part)]], return_inverse=True)
             design = design_matrix(part, self.frame, size)
             for k, residuals in enumerate(_residuals(part, p[:, start : start + len(part)])):
                 scores = csc_array((residuals, cluster, np.arange(len(part) + 1))).tocsr() @ design
-                sums[seen, k] += scores.toarray() if issparse(scores) else scores
+                if issparse(scores):
+                    scores = scores.tocoo()
+                    sums[seen[scores.row], k, scores.col] += scores.data
+                else:
+                    sums[seen, k] += scores
         return [present, sums]
 
     def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
