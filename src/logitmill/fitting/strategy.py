@@ -103,14 +103,15 @@ class Strategy:
         sizes = [block.size for block in session.learned.encoding.sections[1]]
         if not (pairs := nesting_pairs(session.sample.batches, sizes)):
             return []
-        polls, blocks = session.fold(Vote(pairs, sizes), lambda: pairs), session.learned.encoding.sections[1]
         scale = session.learned.classes.total_weight / session.learned.encoding.weight
-        parents = [
-            usual_parents(poll, scale * blocks[child].weights, sizes[parent] - 1)
-            for poll, (child, parent) in zip(polls, pairs, strict=True)
+        weights = [np.append(scale * block.weights, 0) + 1e-300 for block in session.learned.encoding.sections[1]]
+        polls = zip(session.fold(Vote(pairs, sizes), lambda: pairs), pairs, strict=True)
+        parents = [usual_parents(poll, weights[child], sizes[parent] - 1) for poll, (child, parent) in polls]
+        sums = session.fold(Strays(pairs, sizes, parents), lambda: parents)
+        return [
+            Link(child, parent, usual, np.minimum(strays / weights[parent], 1), np.minimum(loose / weights[child], 1))
+            for (child, parent), usual, strays, loose in zip(pairs, parents, sums[::2], sums[1::2], strict=True)
         ]
-        strays = session.fold(Strays(pairs, sizes, parents), lambda: parents)
-        return [Link(*pair, *tables) for pair, *tables in zip(pairs, parents, strays, strict=True)]
 
     def curvature(self, problem: Problem, estimate: Callable[[Array], Array] | None, models: int = 1) -> Curvature:
         if self.is_dense:

@@ -19,7 +19,7 @@ from logitmill.kernels.simd import (
     store,
     total,
 )
-from logitmill.kernels.tiles import GROUP, OFFSET, PITCH, TILE, Tile
+from logitmill.kernels.tiles import GROUP, OFFSET, PITCH, Tile
 
 # Each of the two products fetches half of the next tile, so memory is busy during the arithmetic.
 
@@ -40,9 +40,10 @@ def _add_columns(tile: Tile, kind: int, dtype: Any, count: int, coef: Pointer, m
         entry = row(tile.dense[kind], place)
         a, b, c, d = _group(entry, dtype)
         wa, wb, wc, wd = coef[entry[1]], coef[entry[4]], coef[entry[7]], coef[entry[10]]
+        next_a, next_b = pointer(entry[0] + entry[2], dtype), pointer(entry[3] + entry[5], dtype)
         for i in range(0, count, LANES):
-            prefetch(a, i + TILE)
-            prefetch(b, i + TILE)
+            prefetch(next_a, i)
+            prefetch(next_b, i)
             partial = fma(load(b, i), wb, fma(load(a, i), wa, load(margin, i)))
             store(margin, i, fma(load(d, i), wd, fma(load(c, i), wc, partial)))
 
@@ -53,9 +54,10 @@ def _dot_columns(tile: Tile, kind: int, dtype: Any, count: int, residual: Pointe
         entry = row(tile.dense[kind], place)
         a, b, c, d = _group(entry, dtype)
         sa = sb = sc = sd = splat(0.0)
+        next_c, next_d = pointer(entry[6] + entry[8], dtype), pointer(entry[9] + entry[11], dtype)
         for i in range(0, count, LANES):
-            prefetch(c, i + TILE)
-            prefetch(d, i + TILE)
+            prefetch(next_c, i)
+            prefetch(next_d, i)
             r = load(residual, i)
             sa, sb = fma(load(a, i), r, sa), fma(load(b, i), r, sb)
             sc, sd = fma(load(c, i), r, sc), fma(load(d, i), r, sd)

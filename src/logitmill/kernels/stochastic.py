@@ -10,8 +10,8 @@ from logitmill.kernels.compiling import flag, inlined, kernel, routine, unspecia
 from logitmill.kernels.loss import RESIDUAL, tile_loss
 from logitmill.kernels.products import add_gradient
 from logitmill.kernels.quadratic import shrink
-from logitmill.kernels.simd import pointer, prefetch, row
-from logitmill.kernels.tiles import FIRST_TERM, TILE, WEIGHT, Tile, aim, fill, pad
+from logitmill.kernels.simd import LANES, pointer, prefetch, row
+from logitmill.kernels.tiles import FIRST_TERM, LABEL, TILE, WEIGHT, Tile, aim, expect, fill, pad
 
 # The rows of Rule.terms. MASS is a term's weighted sum of squares over all the data.
 SCALE, L2, L1, MASS = range(4)
@@ -19,6 +19,7 @@ SCALE, L2, L1, MASS = range(4)
 STEPS, PENDING_ROWS, TOUCHED, AVERAGED, LOSS = range(5)
 
 _RUNS_AHEAD = 3
+_SHORTEST_IN_PLACE = 128  # Rows. Shorter runs are gathered into one tile.
 
 
 class Rule(NamedTuple):
@@ -106,6 +107,15 @@ def _learn(tile: Tile, count: int, state: Descent, unweighted: bool, work: Array
             _touch(state, pointer(tile.spans[i, 0], np.int32)[e])
 
 
+@routine
+def _fetch(table: Array, start: int, count: int) -> None:
+    for line in range(len(table)):
+        stride = table[line, STRIDE]
+        if stride and (line == LABEL or line >= FIRST_TERM):
+            for byte in range(0, min(count * stride + 63, 512), 64):
+                prefetch(pointer(table[line, ADDRESS] + start * stride, np.uint8), byte)
+
+
 @kernel
 def descend(
     tile: Tile,
@@ -119,27 +129,23 @@ def descend(
     work: Array,
 ) -> None:
     """Train on runs of rows, each (table, start, count), in order. `last` ends a short minibatch."""
-    held = unspecialised(0)
-    aim(tile, tables[0], frame, held, flag(False))  # Runs are gathered, so nothing is read in place.
+    held, was_in_place = unspecialised(0), True
     for r in range(len(runs)):
-        if r + _RUNS_AHEAD < len(runs):
-            table, start, count = (
-                tables[runs[r + _RUNS_AHEAD, 0]],
-                runs[r + _RUNS_AHEAD, 1],
-                runs[r + _RUNS_AHEAD, 2],
-            )
-            for line in range(len(table)):
-                stride = table[line, STRIDE]
-                if stride and (line == 0 or line >= FIRST_TERM):
-                    for byte in range(0, min(count * stride + 63, 512), 64):
-                        prefetch(pointer(table[line, ADDRESS] + start * stride, np.uint8), byte)
-        start, stop = runs[r, 1], runs[r, 1] + runs[r, 2]
+        table, start, stop = tables[runs[r, 0]], runs[r, 1], runs[r, 1] + runs[r, 2]
+        if runs[r, 2] < _SHORTEST_IN_PLACE and r + _RUNS_AHEAD < len(runs):
+            _fetch(tables[runs[r + _RUNS_AHEAD, 0]], runs[r + _RUNS_AHEAD, 1], runs[r + _RUNS_AHEAD, 2])
         while start < stop:
             room = min(TILE, rule.batch_size - int(state.counters[PENDING_ROWS]))
             count = min(stop - start, room - held)
-            fill(tile, tables[runs[r, 0]], frame, start, count, held, flag(True))
-            start, held = start + count, held + count
-            if held == room or (start == stop and r == len(runs) - 1):
+            in_place = held == 0 and count >= _SHORTEST_IN_PLACE
+            if in_place or was_in_place:
+                count -= count % LANES * in_place
+                aim(tile, table, frame, start, in_place)
+            if in_place and start + count == stop and r + 1 < len(runs):
+                expect(tile, tables[runs[r + 1, 0]], runs[r + 1, 1])
+            fill(tile, table, frame, start, count, held, flag(True))
+            start, held, was_in_place = start + count, held + count, in_place
+            if in_place or held == room or (start == stop and r == len(runs) - 1):
                 _learn(tile, held, state, unweighted, work)
                 held = unspecialised(0)
                 if state.counters[PENDING_ROWS] == rule.batch_size:

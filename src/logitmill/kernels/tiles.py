@@ -96,6 +96,17 @@ def advance(tile: Tile) -> None:
 
 
 @routine
+def expect(tile: Tile, table: Array, start: int) -> None:
+    """Say where the next tile is, if it does not simply follow, so that the products fetch the right rows."""
+    for kind in range(2):
+        for place in range(tile.counts[kind]):
+            entry = row(tile.dense[kind], place)
+            if entry[2]:
+                line = row(table, FIRST_TERM + entry[1] - 1)
+                entry[2] = line[ADDRESS] + start * line[STRIDE] - entry[0] or entry[2]
+
+
+@routine
 def fill(tile: Tile, table: Array, frame: Array, start: int, count: int, at: int, is_first: bool) -> None:
     """Copy rows of a batch to position `at` of the tile, but for the columns read in place.
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from logitmill.encoding.batch import Batch
-from logitmill.encoding.levels import recode
+from logitmill.encoding.levels import recode, weigh
 from logitmill.kernels.codes import vote
 from logitmill.kernels.columns import Array
 
@@ -23,7 +23,8 @@ class Link:
     child: int
     parent: int
     parents: Array  # For each child level, its usual parent level, or if it has none, the unseen one.
-    strays: Array  # For each parent level, the weight of rows that have it but should not, or the reverse.
+    strays: Array  # For each parent level, the share of its weight in rows whose child has another usual parent.
+    loose: Array  # For each child level, the share in rows where it fits neither its parents nor its own child.
 
 
 def nesting_pairs(sample: list[Batch], sizes: list[int]) -> list[tuple[int, int]]:
@@ -76,7 +77,7 @@ class Vote:
 def usual_parents(poll: tuple[Array, Array], weights: Array, unseen: int) -> Array:
     """From a `Vote`'s result for one pair, and the weight of each child level."""
     leader, lead = poll
-    return np.where(lead >= _CLEAR_LEAD * np.append(weights, np.inf), leader, np.int32(unseen))
+    return np.where(lead >= _CLEAR_LEAD * weights, leader, np.int32(unseen))
 
 
 @dataclass(frozen=True)
@@ -88,15 +89,21 @@ class Strays:
     parents: list[Array]
 
     def of(self, batch: Batch) -> list[Array]:
-        strays = []
-        for (child, parent), usual in zip(self.pairs, self.parents, strict=True):
-            expected, actual = recode(batch.codes[child], usual), batch.codes[parent]
-            rows = np.flatnonzero(expected != actual)
-            weights = np.ones(len(rows)) if batch.weight is None else batch.weight[rows]
-            both = np.append(expected[rows], actual[rows])
-            strays.append(np.bincount(both, np.tile(weights, 2), self.sizes[parent]).astype(float))
-            strays[-1][-1] = 0
-        return strays
+        """For each pair, the weights behind its `Link.strays` and then its `Link.loose`."""
+        linked = zip(self.pairs, self.parents, strict=True)
+        broken = {parent: recode(batch.codes[child], usual) != batch.codes[parent] for (child, parent), usual in linked}
+
+        def weighed(column: int, is_counted: Array) -> Array:
+            rows = np.flatnonzero(is_counted)
+            weights = None if batch.weight is None else batch.weight[rows]
+            return weigh(batch.codes[column][rows], self.sizes[column], weights)
+
+        sums = []
+        for child, parent in self.pairs:
+            above = [broken[other] for own, other in self.pairs if own == child]
+            is_alone = np.logical_and.reduce([*above, broken[child]] if child in broken else above)
+            sums += [weighed(parent, broken[parent]), weighed(child, is_alone)]
+        return sums
 
     def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
         return [total + part for total, part in zip(left, right, strict=True)]

@@ -14,6 +14,7 @@ from logitmill.objective.sums import Sums
 
 Gathering = tuple[str | None, int]  # The Hessian that a pass should gather: its precision, and its thinning.
 NO_HESSIAN = None, 1
+_CLIPPINGS = 6
 
 
 @dataclass(frozen=True)
@@ -123,14 +124,19 @@ class Curvature(ABC):
         lower = np.where(side > 0, np.maximum(problem.lower, 0), problem.lower)
         upper = np.where(side < 0, np.minimum(problem.upper, 0), problem.upper)
         free, change = ~is_kinked | (steepest != 0), np.zeros_like(coef)
-        for _ in range(4):  # Those that would cross stay at their kink, and the others adapt to that.
-            change = np.where(free, -self._corrected_solve(steepest * free, free), change)
+        for _ in range(_CLIPPINGS):  # Those that would cross stay at their kink, and the others adapt to that.
+            pinned = change * ~free
+            change = self.adapted(pinned, free) - self._corrected_solve(steepest * free, free)
             wanted = coef + change
-            change = np.minimum(np.maximum(wanted, lower), upper) - coef
             crossed = free & ((wanted < lower) | (wanted > upper))
+            change = np.where(crossed, np.minimum(np.maximum(wanted, lower), upper) - coef, change)
             if not crossed.any():
                 break
             free = free & ~crossed
         if np.vdot(steepest, change) >= 0:
             change = np.where(change * steepest < 0, change, 0.0)
         return change, steepest
+
+    def adapted(self, pinned: Array, free: Array) -> Array:
+        """A change of the other coefficients, together with the free ones' best answer to it."""
+        return pinned

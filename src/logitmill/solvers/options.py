@@ -35,7 +35,7 @@ class SGD:
     Attributes:
         learning_rate: With one, each step is `GD`'s textbook rule on a minibatch. Without one,
             columns are centred and scaled, and the rate comes from the data.
-        batch_size: Rows in a step. By default from 8 to 512, growing with the data.
+        batch_size: Rows in a step. By default from 8 to 4,096, growing with the data.
         shuffle: Whether each epoch takes the rows in a new order, seeded by `random_state`.
         schedule: "constant", or "decay" as 1 / sqrt(steps). By default it decays only if the rate is chosen.
         average: Whether the result is the mean of the iterates, weighted towards the later ones. By

@@ -16,7 +16,7 @@ from logitmill.solvers.descent import Gauge
 from logitmill.solvers.loop import Goal, Point, Solver, Status
 from logitmill.solvers.options import SGD
 
-_RUNS_IN_BATCH, _LONGEST_RUN = 8, 64
+_RUNS_IN_BATCH, _LONGEST_RUN = 8, 1024
 _SINGLE_ROWS_UP_TO = 200_000  # Beyond this, fetching single rows of a column costs more than the arithmetic.
 
 
@@ -73,7 +73,9 @@ def stochastic_descent(
         options.learning_rate is not None,
         course.rows + course.earlier_rows,
     )
-    batch_size = options.batch_size or 1 << min(max((rows // 2000).bit_length(), 3), 9)
+    # Thousands of steps in an epoch are enough for dense terms. Levels need the small batches to be seen often.
+    largest = 12 if encoding.n_slots == 1 + encoding.n_dense else 9
+    batch_size = options.batch_size or 1 << min(max((rows // 4000).bit_length(), 3), largest)
     frame, mass = encoding.frame.copy(), np.full(encoding.n_slots, problem.weight)
     if options.learning_rate is not None:
         rate, scale, frame[CENTRE] = options.learning_rate, np.ones(encoding.n_slots), 0

@@ -15,7 +15,7 @@ from logitmill.kernels.columns import Array
 from logitmill.objective.nesting import Link
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
-from logitmill.solvers.curvature import Curvature, Step
+from logitmill.solvers.curvature import Curvature, Gathering, Step
 from logitmill.solvers.dense import Factor
 
 _RIGID = 1e9  # Times its curvature: the penalty that stands in for a level that may not move.
@@ -23,6 +23,7 @@ _FLOOR = 1e-7  # Likewise, the least penalty, which keeps an unpenalised column 
 _SETTLED = 0.05  # Once margins move less than this, the dense block is not sampled again.
 # How far the model may overstate the curvature in some direction that the steps have not yet met.
 _DOUBT, _DOUBT_WITH_KINKS = 1000, 30
+_LEAST_DAMPING, _DAMPING_UP, _DAMPING_DOWN = 1e-3, 4, 0.7
 _QUICK, _PROOF = 1 / 3, 6  # A contraction, and how many steps in a row from the start must beat it.
 
 
@@ -36,9 +37,9 @@ class _Column:
     passed_on: Array  # The curvature that the column's parents are left with.
 
     @classmethod
-    def of(cls, curvature: Array, penalty: Array, free: Array) -> "_Column":
-        penalty = np.where(free, np.maximum(penalty, _FLOOR * curvature), _RIGID * curvature) + 1e-100
-        inverse = 1 / (curvature + penalty)
+    def of(cls, curvature: Array, penalty: Array, scale: Array, free: Array) -> "_Column":
+        penalty = np.where(free, np.maximum(penalty, _FLOOR * scale), _RIGID * (scale + 1))
+        inverse = 1 / (curvature + penalty + 1e-100)
         share = curvature * inverse
         return cls(penalty, inverse, share, share * penalty)
 
@@ -51,13 +52,15 @@ class _Column:
 class _Output:
     """The model for one output, with the intercept eliminated."""
 
-    def __init__(self, problem: Problem, links: list[Link], diagonal: Array, dense: Array | None, free: Array) -> None:
+    def __init__(
+        self, problem: Problem, links: list[Link], diagonal: Array, dense: Array | None, free: Array, damping: float
+    ) -> None:
         encoding, self.total = problem.encoding, max(diagonal[0], 1e-300)
         self._dense = slice(1, 1 + encoding.n_dense)
         self._spans = [encoding.spans[block.input.name] for block in encoding.sections[1]]
         self._sparse = slice(self._spans[-1].stop if self._spans else self._dense.stop, None)
         # With L1 the working set can be singular. Its penalty bends on the scale of a coefficient, so use that.
-        penalty = problem.l2 + problem.l1 / 10
+        penalty = problem.l2 + problem.l1 / 10 + damping * diagonal
         self._links, self._is_centred = links, bool(free[0])
         self._order = sorted(range(len(self._spans)), key=lambda c: (self._spans[c].stop - self._spans[c].start, c))[
             ::-1
@@ -80,13 +83,30 @@ class _Output:
             block += np.diag(penalty[self._dense] + least + 1e-10 * block.diagonal())
             self._factor = Factor(block, np.flatnonzero(free[self._dense]))
 
-        curvatures = [diagonal[span] for span in self._spans]
+        # A row that keeps to the nesting bears on a level's coefficient plus its ancestors'. A row that
+        # breaks it on both sides bears on the coefficient alone, as the penalty does.
+        inherited: dict[int, Array] = {}
+        shares: dict[int, Array] = {link.parent: link.strays for link in links}
         self._columns: dict[int, _Column] = {}
         for c in self._order:
-            column = self._columns[c] = _Column.of(curvatures[c], penalty[self._spans[c]], free[self._spans[c]])
-            for link in self._from(c):
-                inherited = np.bincount(link.parents, column.passed_on, len(link.strays))
-                curvatures[link.parent] = inherited + link.strays * (self.total / problem.classes.total_weight)
+            span, above = self._spans[c], self._from(c)
+            loose = above[0].loose if above else 0.0
+            curvature = inherited.get(c, 0.0) + diagonal[span] * np.maximum(shares.get(c, 1.0) - loose, 0)
+            column = self._columns[c] = _Column.of(
+                curvature, penalty[span] + diagonal[span] * loose, diagonal[span], free[span]
+            )
+            for link in above:
+                inherited[link.parent] = np.bincount(link.parents, column.passed_on, len(link.strays))
+                inherited[link.parent][-1] = 0
+        # Only the ridge penalty resists a shift of a whole column against the intercept.
+        self._ridges = [
+            (span, problem.l2[span] * free[span])
+            for span in self._spans
+            if self._is_centred
+            and problem.l2[span].any()
+            and (free[span] | (diagonal[span] == 0)).all()
+            and not problem.has_kinks
+        ]
         self._towards_intercept = None if self._is_centred else self._solve_centred(self._means)
 
     def _from(self, child: int) -> list[Link]:
@@ -111,11 +131,22 @@ class _Output:
         out[0] = 0
         return out
 
+    def adapted(self, pinned: Array, free: Array) -> Array:
+        """A pinned level is held by a stiff spring, so pulling on the spring moves it."""
+        pull = np.zeros_like(pinned)
+        for c, span in enumerate(self._spans):
+            pull[span] = self._columns[c].penalty * pinned[span]
+        out = np.where(free, self._solve_centred(pull), pinned)
+        out[0] = -(self._means @ out) * self._is_centred
+        return out
+
     def centred(self, gradient: Array) -> Array:
         return np.asarray(gradient - self._means * gradient[0])
 
     def solve(self, gradient: Array, free: Array) -> Array:
-        out = self._solve_centred(self.centred(gradient)) * free
+        out = self._solve_centred(centred := self.centred(gradient)) * free
+        for span, ridge in self._ridges:
+            out[span] += (centred[span].sum() - ridge @ out[span]) / ridge.sum() * free[span]
         if self._towards_intercept is None:
             out[0] = gradient[0] / self.total - self._means @ out
             return out
@@ -132,7 +163,7 @@ class StructuredCurvature(Curvature):
         self._links, self._sample_dense = links, dense
         self._dense: Array | None = None
         self._diagonal = np.empty((0, 0))
-        self._drift, self._quick_steps = math.inf, 0.0
+        self._drift, self._quick_steps, self._damping = math.inf, 0.0, 0.0
         self._outputs: list[_Output] = []
         self._free: Array | None = None
 
@@ -143,16 +174,34 @@ class StructuredCurvature(Curvature):
             self._dense, self._drift = self._sample_dense(coef).reshape(len(coef), size, len(coef), size), 0.0
 
     def moved(self, change: Array, gradient_change: Array) -> None:
+        self._damping *= _DAMPING_DOWN
         super().moved(change, gradient_change * self.problem.free)
         self._drift += math.sqrt(max(self.pairs[-1].product, 0) / max(self._diagonal[:, 0].sum(), 1e-300))
 
-    def solve(self, gradient: Array, free: Array) -> Array:
-        problem = self.problem
+    def hessian_afresh(self) -> Gathering:
+        """A step that slides far along a flat direction meets many kinks. Damping shortens just those."""
+        if self.problem.has_kinks:
+            self._damping = min(max(_DAMPING_UP * self._damping, _LEAST_DAMPING), 1.0)
+        return super().hessian_afresh()
+
+    def _prepare(self, free: Array) -> None:
         if free is not self._free:
             self._free, self._outputs = free, []
             for k in range(len(free)):
                 dense = None if self._dense is None else self._dense[k, :, k]
-                self._outputs.append(_Output(problem, self._links, self._diagonal[k], dense, free[k]))
+                self._outputs.append(
+                    _Output(self.problem, self._links, self._diagonal[k], dense, free[k], self._damping)
+                )
+
+    def adapted(self, pinned: Array, free: Array) -> Array:
+        if not pinned.any():
+            return pinned
+        self._prepare(free)
+        return np.array([output.adapted(*given) for output, *given in zip(self._outputs, pinned, free, strict=True)])
+
+    def solve(self, gradient: Array, free: Array) -> Array:
+        problem = self.problem
+        self._prepare(free)
         if len(free) == 1:
             return self._outputs[0].solve(gradient[0], free[0])[None]
         # The loss ignores a shift of all classes. Where nothing else tells them apart, neither does the step.
@@ -180,6 +229,6 @@ class StructuredCurvature(Curvature):
         # and that slows some step. If none has been slow, the model can be believed.
         self._quick_steps = self._quick_steps + 1 if contraction < _QUICK or math.isnan(contraction) else -math.inf
         doubted = step.distance * (_DOUBT_WITH_KINKS if self.problem.has_kinks else _DOUBT)
-        if self._quick_steps >= _PROOF:
+        if self._quick_steps >= _PROOF and not self._damping:
             return step.distance * _QUICK
         return min(self._ridge_bound(step.steepest), doubted) if step.distance < 1 else doubted
