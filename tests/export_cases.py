@@ -32,6 +32,18 @@ def expected(model, table):
         return model.predict_proba(table)
 
 
+def as_rows(table):
+    """As a user would write them: the float32 level 0.1 is 0.1, and not 0.10000000149."""
+    if "nanos" in table.column_names and table["nanos"].type.unit == "ns":  # Python has no such type, so as days.
+        days = table["nanos"].cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / 86_400e9
+        table = table.drop_columns("nanos").append_column("nanos", [days])
+    rows = table.to_pylist()
+    for row in rows:
+        if row.get("ratio") and row["ratio"] < 1:
+            row["ratio"] = round(row["ratio"], 7)
+    return rows
+
+
 def _mixed(seed, rows, is_later):
     """Later data has levels that training lacked, and gaps in columns that were complete."""
     rng = np.random.default_rng(seed)

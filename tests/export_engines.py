@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-from contextlib import closing
 from datetime import date
 
 import duckdb
@@ -13,6 +12,7 @@ import pyarrow as pa
 from psycopg.sql import Identifier
 
 from logitmill.export.row import RowScorer
+from tests.export_cases import as_rows, quietly
 
 _POSTGRES_TYPES = {"bool": "boolean", "double": "float8", "float": "real", "string": "text", "binary": "bytea"}
 
@@ -63,7 +63,7 @@ class SQLite(SqlEngine):
 
 
 class PostgreSQL(SqlEngine):
-    dialect, order = "postgresql", "ctid"
+    dialect, order = "postgresql", "place"
 
     def __init__(self, connection):
         self.connection = connection
@@ -81,8 +81,11 @@ class PostgreSQL(SqlEngine):
         columns = [_decoded(column) for column in table.columns]
         names = [Identifier(name).as_string(self.connection) for name in table.column_names]
         fields = ", ".join(f"{name} {self._type(column.type)}" for name, column in zip(names, columns, strict=True))
-        self.connection.execute(f"DROP TABLE IF EXISTS t; CREATE TABLE t ({fields})")
-        with closing(self.connection.cursor()) as cursor, cursor.copy("COPY t FROM STDIN") as copy:
+        self.connection.execute(f"DROP TABLE IF EXISTS t; CREATE TABLE t (place serial, {fields})")
+        with (
+            self.connection.cursor() as cursor,
+            cursor.copy(f"COPY t ({', '.join(names)}) FROM STDIN") as copy,
+        ):
             for row in zip(*(column.to_pylist() for column in columns), strict=True):
                 copy.write_row(row)
 
@@ -116,4 +119,5 @@ def run_onnx(model, table, output="probabilities"):
 
 def run_json(model, table):
     scorer, no_answer = RowScorer(json.loads(model.to_json())), [np.nan] * len(model.classes_)
-    return np.array([scorer.probabilities(row) or no_answer for row in table.to_pylist()])
+    with quietly():
+        return np.array([scorer.probabilities(row) or no_answer for row in as_rows(table)])

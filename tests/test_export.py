@@ -89,7 +89,7 @@ def test_every_kind_of_term_gives_what_predict_proba_gives(run, name):
     assert_agrees(run, case(name), pa.concat_tables([TRAINING, LATER]).drop_columns("vector"))
 
 
-@on("duckdb", "postgresql", "onnx")
+@on("duckdb", "postgresql", "onnx", "json")
 def test_vectors(run):
     assert_agrees(run, case("vectors"), LATER)
 

@@ -20,7 +20,7 @@ import logitmill
 from logitmill import Features
 from logitmill.errors import DataWarning
 from logitmill.export.row import RowScorer, row_scorer
-from tests.export_cases import CASES, LATER, TRAINING, case, fitted, quietly
+from tests.export_cases import CASES, LATER, TRAINING, as_rows, case, fitted, quietly
 
 SOUND = TRAINING.drop_null().drop_columns("nanos").to_pylist()[0] | {"x": 0.5, "nanos": datetime(2021, 4, 1)}
 ODD_VALUES = [
@@ -71,10 +71,10 @@ def columns_of(name):
 @pytest.mark.parametrize("name", CASES)
 def test_usual_rows_get_the_same_results_and_warnings(name):
     rows = LATER.drop_columns("nanos").append_column("nanos", LATER["moment"])  # Python has no nanoseconds.
-    for row in rows.to_pylist()[:25]:
+    for row in as_rows(rows)[:25]:
         assert assert_agrees_or_stands_aside(name, row)
     with quietly():
-        margins = [scorer_for(name).margins(row) for row in rows.to_pylist()]
+        margins = [scorer_for(name).margins(row) for row in as_rows(rows)]
         assert_allclose(np.squeeze(margins), case(name).decision_function(rows), rtol=0, atol=1e-12)
 
 

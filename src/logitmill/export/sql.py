@@ -52,7 +52,9 @@ def _case(subject: str, branches: list[tuple[str, str]], otherwise: str) -> str:
 
 
 def _number_columns(feature: Json) -> list[str]:
-    return list({"category": [], "slope": feature["columns"][1:]}.get(feature["kind"], feature["columns"]))
+    if feature["kind"] == "category":
+        return []
+    return list(feature["columns"][1:] if feature["kind"] == "slope" else feature["columns"])
 
 
 @dataclass(frozen=True)
