@@ -62,6 +62,8 @@ def spaced(count: int, wanted: int, random: np.random.Generator) -> Array:
 
 def draw_sample(rows: Rows, share: float, labels: dict[object, Array] | None = None) -> Rows:
     """A weighted sample that stands for all the rows. Rare classes get more than their share."""
+    if share >= 1:
+        return rows.take(np.arange(len(rows)))
     random = np.random.default_rng(int(rows.positions[0]))
     wanted = min(len(rows), max(1, round(len(rows) * share)))
     chosen = spaced(len(rows), wanted, random)

@@ -10,7 +10,7 @@ from logitmill.encoding.batch import Batch
 from logitmill.engine.budget import Needs
 from logitmill.errors import ConvergenceWarning, Error, warn
 from logitmill.fitting.diagnoses import report_outcome, without_aliased
-from logitmill.fitting.fit import History, conventional, finished_model, problem_of, step_limit
+from logitmill.fitting.fit import History, conventional, examined, finished_model, problem_of, step_limit
 from logitmill.fitting.folds import Splits
 from logitmill.fitting.session import Session
 from logitmill.fitting.strategy import Strategy
@@ -130,6 +130,8 @@ def fit_path(
             histories[alpha](step, point)
 
     outcomes = _solve_all(strategy, problems, on_point)
+    for k, (whole, history) in enumerate(zip(wholes, histories, strict=True)):
+        outcomes[k * (1 + n_splits)] = examined(strategy, whole, outcomes[k * (1 + n_splits)], history)
     refits = outcomes[:: 1 + n_splits]
     coef = np.array(
         [conventional(problem, outcome.point.coef) for problem, outcome in zip(wholes, refits, strict=True)]

@@ -178,7 +178,7 @@ class Strategy:
 
     def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
         estimate = None if hessian is None else partial(_given, hessian * problem.share)
-        return newton(problem, start, self.curvature(problem, estimate, models), self.goal)
+        return newton(problem, start, self.curvature(problem, estimate, models), self.goal, problem.split == 0)
 
 
 def _given(hessian: Array, _: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logitmill.kernels.compiling import inlined, routine
-from logitmill.kernels.simd import LANES, Pointer, if_equal, load, pointer, splat, store
+from logitmill.kernels.simd import LANES, Pointer, if_equal, load, load_every, pointer, splat, store
 
 Array: TypeAlias = NDArray[Any]
 
@@ -27,15 +27,23 @@ def describe(values: Array, detail: int = COMPLETE) -> tuple[int, int, int, int]
     return values.ctypes.data, values.strides[0], KINDS[values.dtype], detail
 
 
+def _describe_matrix(block: Array) -> Array:
+    lines = np.empty((block.shape[1], 4), np.int64)
+    lines[:] = describe(block)
+    lines[:, ADDRESS] += np.arange(len(lines)) * block.strides[1]
+    return lines
+
+
 def describe_all(blocks: list[Array]) -> Array:
     """The lines of several columns. A two-dimensional block gives one for each of its columns."""
-    lines: list[tuple[int, int, int, int]] = []
+    if len(blocks) == 1 and blocks[0].ndim == 2:
+        return _describe_matrix(blocks[0])
+    lines: list[Any] = []
     for block in blocks:
         if block.ndim == 1:
             lines.append(describe(block))
         else:
-            (address, *rest), step = describe(block), block.strides[1]
-            lines += [(address + j * step, *rest) for j in range(block.shape[1])]  # type: ignore[misc]
+            lines += _describe_matrix(block).tolist()
     return np.array(lines, np.int64).reshape(-1, 4)
 
 
@@ -46,12 +54,19 @@ def is_packed(line: Pointer, kind: int, size: int) -> bool:
 
 
 @inlined
+def rows_at_a_time(lines: Array, most: int) -> int:
+    """Row-major data is read in short stretches, so that a row stays in cache from one column to the next."""
+    for j in range(len(lines)):
+        if lines[j, STRIDE] > 8:
+            return 96
+    return most
+
+
+@inlined
 def _widen(values: Pointer, step: int, count: int, shift: float, out: Pointer) -> None:
-    done = 0
-    if step == 1:
-        done = count - count % LANES
-        for i in range(0, done, LANES):
-            store(out, i, load(values, i) - shift)
+    done = count - count % LANES
+    for i in range(0, done, LANES):
+        store(out, i, (load(values, i) if step == 1 else load_every(values, i, step)) - shift)
     while done < count:
         out[done] = values[done * step] - shift
         done += 1

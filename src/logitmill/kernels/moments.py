@@ -4,7 +4,17 @@ import math
 
 import numpy as np
 
-from logitmill.kernels.columns import ADDRESS, FLOAT32, STRIDE, Array, is_packed, read_numbers
+from logitmill.kernels.columns import (
+    ADDRESS,
+    FLOAT32,
+    FLOAT64,
+    KIND,
+    STRIDE,
+    Array,
+    is_packed,
+    read_numbers,
+    rows_at_a_time,
+)
 from logitmill.kernels.compiling import inlined, kernel, routine, unspecialised
 from logitmill.kernels.simd import (
     LANES,
@@ -87,8 +97,9 @@ def _add_tile(values: Pointer, weight: Pointer, plain: bool, count: int, spare: 
 @kernel
 def _add_moments(lines: Array, rows: int, weights: Array, scratch: Array, out: Array) -> None:
     values, weight, spare = row(scratch, 0), row(scratch, 1), row(scratch, 2)
-    for start in range(0, rows, TILE):
-        count = min(TILE, rows - start)
+    stretch = rows_at_a_time(lines, unspecialised(TILE))
+    for start in range(0, rows, stretch):
+        count = min(stretch, rows - start)
         padded = (count + LANES - 1) // LANES * LANES
         for i in range(padded):
             weight[i] = 0.0 if i >= count else weights[start + i] if len(weights) else 1.0
@@ -110,18 +121,26 @@ def _add_moments(lines: Array, rows: int, weights: Array, scratch: Array, out: A
                 _add_tile(values, weight, False, count, spare, moments)
 
 
+@inlined
+def _take(values: Pointer, step: int, rows: Pointer, count: int, out: Pointer) -> None:
+    for i in range(count):
+        prefetch(values, rows[min(i + 32, count - 1)] * step)
+        out[i] = values[rows[i] * step]
+
+
 @kernel
 def take_rows(lines: Array, rows: Array, spare: Array, out: Array) -> None:
     """out[j, i] = column j at rows[i]. `spare` has room for one vector."""
-    for first in range(0, len(rows), TILE):  # In blocks, so that row-major data is fetched once.
+    stretch = rows_at_a_time(lines, max(len(rows), 1))
+    for first in range(0, len(rows), stretch):
+        chosen, count = row(rows, first), min(stretch, len(rows) - first)
         for j in range(len(lines)):
-            line = row(lines, j)
-            if is_packed(line, FLOAT32, 4):
-                values = pointer(line[ADDRESS], np.float32)
-                for i in range(first, min(first + TILE, len(rows))):
-                    prefetch(values, row(rows, 0)[min(i + 32, len(rows) - 1)])
-                    row(out, j)[i] = values[row(rows, 0)[i]]
+            line, taken = row(lines, j), row(out[j], first)
+            if line[KIND] == FLOAT32:
+                _take(pointer(line[ADDRESS], np.float32), line[STRIDE] >> 2, chosen, count, taken)
+            elif line[KIND] == FLOAT64:
+                _take(pointer(line[ADDRESS], np.float64), line[STRIDE] >> 3, chosen, count, taken)
             else:
-                for i in range(first, min(first + TILE, len(rows))):
-                    read_numbers(line, rows[i], unspecialised(1), 0.0, 0.0, row(spare, 0))
-                    out[j, i] = spare[0]
+                for i in range(count):
+                    read_numbers(line, chosen[i], unspecialised(1), 0.0, 0.0, row(spare, 0))
+                    taken[i] = spare[0]

@@ -207,6 +207,22 @@ def load(_: Any, base: Any, index: Any) -> Any:
 
 
 @primitive
+def load_every(_: Any, base: Any, index: Any, step: Any) -> Any:
+    """base[index * step], base[(index + 1) * step] and so on, as float64."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (start, first, stride), vector = values, ir.Constant(context.get_value_type(_DOUBLES), ir.Undefined)
+        for lane in range(LANES):
+            stored = builder.load(builder.gep(start, [builder.mul(builder.add(first, _I64(lane)), stride)]))
+            vector = builder.insert_element(
+                vector, context.cast(builder, stored, base.dtype, types.float64), _I32(lane)
+            )
+        return vector
+
+    return _DOUBLES(base, types.int64, types.int64), lower
+
+
+@primitive
 def store(_: Any, base: Any, index: Any, vector: Any) -> Any:
     """base[index : index + LANES] = vector, rounded if the place holds float32."""
 

@@ -17,6 +17,7 @@ from logitmill.kernels.columns import (
     is_packed,
     read_numbers,
     read_slots,
+    rows_at_a_time,
 )
 from logitmill.kernels.compiling import inlined, routine, unspecialised
 from logitmill.kernels.simd import LANES, address_of, pointer, row
@@ -115,11 +116,13 @@ def fill(tile: Tile, table: Array, frame: Array, start: int, count: int, at: int
     for line in range(FOLD + 1):
         if table[line, ADDRESS] and (table[line, STRIDE] or is_first):
             read_numbers(row(table, line), start, count, 0.0, 0.0, row(tile.numbers[line], at))
-    for place in range(tile.counts[FLOAT64]):
-        j = tile.dense[FLOAT64, place, 1] - 1
-        if j >= 0 and tile.dense[FLOAT64, place, 2] == 0:
-            out = row(tile.numbers[FIRST_TERM + j], at)
-            read_numbers(row(table, FIRST_TERM + j), start, count, frame[CENTRE, j], frame[FILL, j], out)
+    stretch = rows_at_a_time(table, count)
+    for done in range(0, count, stretch):
+        for place in range(tile.counts[FLOAT64]):
+            j = tile.dense[FLOAT64, place, 1] - 1
+            if j >= 0 and tile.dense[FLOAT64, place, 2] == 0:
+                source, out = row(table, FIRST_TERM + j), row(tile.numbers[FIRST_TERM + j], at + done)
+                read_numbers(source, start + done, min(stretch, count - done), frame[CENTRE, j], frame[FILL, j], out)
     for c in range(len(tile.slots)):
         read_slots(row(table, FIRST_TERM + frame.shape[1] + c), start, count, row(tile.slots[c], at))
     if len(tile.spans):
@@ -144,7 +147,7 @@ def next_tile(tile: Tile, table: Array, frame: Array, first: int, start: int, st
     """Load the tile at `start` in a walk from `first` to `stop`, and return its number of rows."""
     count = min(TILE, stop - start)
     if start == first or count < TILE:
-        aim(tile, table, frame, start, in_place and count == TILE)
+        aim(tile, table, frame, start, in_place and count % LANES == 0)
     else:
         advance(tile)
     fill(tile, table, frame, start, count, unspecialised(0), start == first)
