@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from logitmill.errors import Error
@@ -22,6 +22,8 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     if os.path.exists(target):
         if not os.path.isfile(target):
             raise _cannot_write(path, "it is a folder or a device, not a file")
+        if not os.access(target, os.W_OK):
+            raise _cannot_write(path, "it is read-only")
         if any(os.path.exists(given) and os.path.samefile(given, target) for given in inputs):
             raise _cannot_write(path, "it is one of the inputs")
     if not os.path.isdir(folder):
@@ -34,15 +36,37 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 
 @contextlib.contextmanager
-def _sibling(target: str) -> Iterator[IO[bytes]]:
-    """A new hidden file beside the target, removed afterwards unless it has been renamed."""
-    name = os.path.join(os.path.dirname(target), f".logitmill-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(name, "xb") as file:
-            yield file
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(name)
+def _sibling(target: str) -> Iterator[tuple[IO[bytes], Callable[[], None]]]:
+    """A new file beside the target, and the function that puts it in the target's place.
+
+    Where the system allows, it has no name until then, so that even a killed process leaves nothing behind.
+    """
+    name = f".logitmill-{secrets.token_hex(8)}.tmp"
+    with contextlib.ExitStack() as stack:
+        stack.callback(_remove, path := os.path.join(os.path.dirname(target), name))
+        descriptor = _nameless_file(os.path.dirname(target))
+        file = stack.enter_context(open(path, "xb") if descriptor is None else open(descriptor, "wb"))
+
+        def commit() -> None:
+            file.flush()
+            os.fsync(file.fileno())
+            if descriptor is not None:  # The path is absolute. Without a src_dir_fd, Python would not follow it.
+                os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+            os.replace(path, target)
+
+        yield file, commit
+
+
+def _nameless_file(folder: str) -> int | None:
+    with contextlib.suppress(AttributeError, OSError):
+        if os.path.isdir("/proc/self/fd"):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    return None
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
 
 
 @contextlib.contextmanager
@@ -51,12 +75,10 @@ def atomic(path: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
     check_writable(path, inputs)
     target = os.path.realpath(os.path.expanduser(path))
     try:
-        with _sibling(target) as file:
+        with _sibling(target) as (file, commit):
             if os.path.exists(target):
                 os.fchmod(file.fileno(), os.stat(target).st_mode & 0o777)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-            os.replace(file.name, target)
+            commit()
     except OSError as error:
         raise _cannot_write(path, error.strerror or error) from error

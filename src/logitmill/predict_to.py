@@ -72,4 +72,6 @@ def predict_to(
         ):
             for part in parts:
                 writer.write_table(part)
+                del part
+                data.hold_ceiling()
         return data.rows

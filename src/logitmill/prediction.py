@@ -19,6 +19,7 @@ from logitmill.encoding.recipe import MATRIX, Input, Recipe, Roles
 from logitmill.encoding.rows import Chunk, Rows
 from logitmill.engine import budget
 from logitmill.engine.budget import Needs
+from logitmill.engine.ceiling import Ceiling
 from logitmill.engine.dataset import SCAN_DEPTH, Dataset
 from logitmill.engine.monitor import monitoring
 from logitmill.errors import Error, warn
@@ -153,6 +154,7 @@ def encoded(
     keeps: bool = False,
 ) -> Iterator[Dataset]:
     """A dataset whose items are `Encoded`. `needs` is the caller's memory, given the rows in a batch."""
+    ceiling = Ceiling(resources.limit)
     X, renamed = by_position(encoding, X)
     recipe = encoding.recipe(roles) if renamed is None else replace(renamed, roles=roles, missing=encoding.missing)
     wanted = wanted_by(recipe, keep).within(resources.limit, resources.threads, expression)
@@ -170,11 +172,16 @@ def encoded(
                 max(limit // 8 // (per_row + 1) >> 10 << 10, 1024),
             )
 
-        data = Dataset(source, batch_rows, encoder, resources.limit, resources.threads, monitor, keeps)
+        data = Dataset(source, batch_rows, encoder, ceiling, resources.threads, monitor, keeps)
         stack.enter_context(closing(data))
         tile = PITCH * (8 * encoding.n_dense + 32 * classes.outputs)
         own = Needs(sum(2 * each.nbytes + 32 * len(each) for each in keys), tile)
-        data.reserve(lambda limit: own + needs(min(batch_rows(limit), data.rows)), f"reading {source.name}")
+
+        def all_needs(limit: int) -> Needs:
+            rows = data.batch_rows_within(limit)
+            return own + needs(rows) + Needs(0, rows * (16 + 4 * len(keys)))
+
+        data.reserve(all_needs, f"reading {source.name}")
         yield data
 
 
@@ -225,5 +232,6 @@ def predict_rows(
             scan(data, lambda item: finish(row_values(item.batch, frame, model.coef, probabilities)))
         ) as parts:
             for part in parts:
+                data.ceiling.exempt(part.nbytes)
                 out[done : done + len(part)], done = part, done + len(part)
     return out

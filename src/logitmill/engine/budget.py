@@ -7,14 +7,17 @@ from logitmill.engine.machine import format_size
 from logitmill.errors import Error
 from logitmill.kernels.tiles import TILE
 from logitmill.sources.base import MIB, Costs, Source
+from logitmill.sources.blocks import HELPER_BYTES
 
 # Python's objects, the allocators' first blocks, and library code that is paged in on first use.
-_BASE = 24 * MIB
+_BASE = 16 * MIB
 _THREAD_BASE = 6 * MIB
 ARROW_SLACK = 2  # Arrow's allocator may take this many times the size of what it holds.
+PACKED_SLACK = 1.03
 
 _BATCH_BYTES, _LARGEST_BATCH = 16 * MIB, 128 * MIB
 _SHARE_OF_LIMIT = 8  # A batch, and the sample, each get at most this fraction.
+_MARGIN = 0.08  # Of the limit: no plan counts on it.
 _LARGEST_WHOLE_READ = 256 * MIB
 
 
@@ -29,8 +32,8 @@ def batch_rows(source: Source, has_levels: bool, limit: int) -> int:
     return max(int(min(wanted, 1 << 18, enough_to_share, room)) // TILE * TILE, TILE)
 
 
-def sample_rows(source: Source, wanted: int, limit: int) -> int:
-    return max(min(wanted, int(limit / _SHARE_OF_LIMIT / source.row_bytes)), 64)
+def sample_rows(row_bytes: float, wanted: int, limit: int) -> int:
+    return max(min(wanted, int(limit / _SHARE_OF_LIMIT / row_bytes)), 64)
 
 
 @dataclass(frozen=True)
@@ -50,34 +53,47 @@ class Plan:
     reader: int  # The memory of each reader.
     cache: int
     is_roomy: bool  # Whether all the data can stay in Arrow's own buffers, uncopied.
+    rereaders: int = 1  # The threads of a pass that finds every shard in the cache or the spill.
 
 
-def make_plan(source: Source, costs: Sequence[Costs], needs: Needs, limit: int, threads: int) -> Plan | None:
+def make_plan(
+    source: Source, costs: Sequence[Costs], needs: Needs, limit: int, threads: int, batch_bytes: int = 0
+) -> Plan | None:
     """As many threads as fit, each reading in the fastest way that fits. The rest is cache."""
-    room = limit - _BASE - source.memory - needs.fixed
-    costs = costs or [Costs(0, 0, 0, 0)]
+    room = int(limit * (1 - _MARGIN)) - _BASE - source.memory - needs.fixed
+    costs, thread = costs or [Costs(0, 0, 0, 0)], _THREAD_BASE + needs.per_thread
 
     def left(count: int, reader: int) -> int:
-        return room - count * (_THREAD_BASE + needs.per_thread) - min(count, len(costs)) * reader
+        return room - count * thread - min(count, len(costs)) * reader
 
     whole = max(cost.whole for cost in costs)
     if left(threads, whole) >= ARROW_SLACK * source.rows * source.row_bytes:
-        return Plan(threads, whole, left(threads, whole), True)
-    quick = max(cost.whole if cost.whole <= _LARGEST_WHOLE_READ else min(cost[:2]) for cost in costs)
-    direct, staged, leanest = (max(min(cost[:ways]) for cost in costs) for ways in (2, 3, 4))
-    for readers in ((quick, direct), (staged,), (leanest,)):
+        return Plan(threads, whole, left(threads, whole), True, threads)
+    quick = max(_quick(cost) for cost in costs)
+    direct, leanest = max(min(cost[:3]) for cost in costs), max(map(min, costs))
+    for readers in ((quick, direct), (leanest,)):
         for count in range(threads, 0, -1):
             for reader in readers:
                 if left(count, reader) >= 0:
-                    return Plan(count, reader, left(count, reader), False)
+                    busy = min(count, len(costs))  # Threads with no shard of their own can help with another's.
+                    helpers = min(threads // busy - 1, left(count, reader) // busy // HELPER_BYTES)
+                    reader += helpers * HELPER_BYTES * (reader == max(min(c.whole, c.staged) for c in costs))
+                    rereaders = (room - left(count, reader)) // (thread + batch_bytes)
+                    return Plan(count, reader, left(count, reader), False, min(max(rereaders, count), threads))
     return None
+
+
+def _quick(cost: Costs) -> int:
+    """Whole columns decode fastest, but the memory for a giant row group's is better spent on the cache."""
+    at_once = min(cost.whole, cost.staged)
+    return at_once if at_once <= _LARGEST_WHOLE_READ else min(at_once, cost.paged)
 
 
 def too_small(limit: int, fits: Callable[[int], bool], purpose: str) -> Error:
     """The refusal of a limit, with the smallest for which `fits` holds."""
     enough = -(-limit // MIB)
     while not fits(enough * MIB):
-        enough += max(enough // 32, 1)
+        enough += max(enough // 64, 1)
     return Error(
         f"A memory_limit of {limit:,} bytes is too small for {purpose}. "
         f"The smallest that would do is about {format_size(enough * MIB)}."

@@ -1,7 +1,8 @@
 """The engine's two verbs: fold all batches into one result, and scan them in order."""
 
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -10,16 +11,19 @@ import pyarrow as pa
 from logitmill.encoding.batch import Batch
 from logitmill.encoding.rows import Chunk, Rows
 from logitmill.engine.budget import Needs, Plan, make_plan, too_small
+from logitmill.engine.ceiling import Ceiling, trim
 from logitmill.engine.monitor import Monitor
 from logitmill.engine.store import Entry, Store
 from logitmill.engine.threads import Check, in_order
 from logitmill.sources.base import MIB, Reading, Source
-from logitmill.sources.spool import restored
+from logitmill.sources.blocks import recycling
+from logitmill.sources.spool import Filed
 
 S = TypeVar("S")
 T = TypeVar("T")
 
 SCAN_DEPTH = 4  # Results that a reader may hold while it waits for its turn.
+_CHECKING_SHARE = 0.05  # Of the time, at most, goes on asking whether files that are cached have changed.
 
 
 class Fold(Protocol[S]):
@@ -70,13 +74,14 @@ class Dataset:
         source: Source,
         batch_rows: Callable[[int], int],
         prepare: Callable[[Chunk], Any],
-        limit: int,
+        ceiling: Ceiling,
         threads: int,
         monitor: Monitor,
         keeps: bool = True,
     ) -> None:
         """`batch_rows` is a function of the limit. Without `keeps`, nothing stays for another pass."""
-        self.source, self.prepare, self.limit, self.monitor = source, prepare, limit, monitor
+        self.source, self.prepare, self.ceiling, self.monitor = source, prepare, ceiling, monitor
+        self.limit = limit = ceiling.limit
         self._batch_rows, self._keeps = batch_rows, keeps
         self._most_threads = threads * (2 if source.is_remote else 1)  # Some wait while others decode.
         self.batch_rows = batch_rows(limit)
@@ -86,23 +91,33 @@ class Dataset:
         self.store = Store(source.is_resident, len(source.schema))
         self.binder: Callable[[Rows], Batch] | None = None
         self.passes = 0
+        self.expected_passes = 3  # It only bears on whether to spill.
         self.plan = Plan(1, 0, 0, False)
+        self._next_file_check = 0.0
+        self._exits = ExitStack()
+        self._exits.enter_context(recycling())
 
     def close(self) -> None:
         self.store.shards.clear()
         self.store.spool.close()
+        self._exits.close()
         if not self.plan.is_roomy:
-            pa.default_memory_pool().release_unused()
+            trim()
+
+    def batch_rows_within(self, limit: int) -> int:
+        return min(self._batch_rows(limit), self.rows)
 
     def fits(self, needs: Needs, limit: int | None = None) -> bool:
         limit, costs = limit or self.limit, self._costs
         if self._batch_rows(limit) != self.batch_rows:
             costs = [shard.costs() for shard in self.source.shards(self._batch_rows(limit))]
-        return make_plan(self.source, costs, needs, limit, 1) is not None
+        growth = Needs(int(getattr(self.source, "share_of_limit", 0) * limit * (limit > self.limit)))
+        return make_plan(self.source, costs, needs + growth, limit, 1) is not None
 
     def require(self, needs: Callable[[int], Needs], purpose: str) -> Plan:
         """Refuse the limit if it cannot meet a job's needs, which are given as a function of it."""
-        plan = make_plan(self.source, self._costs, needs(self.limit), self.limit, self._most_threads)
+        batch_bytes = int(2 * self.batch_rows * self.source.row_bytes)  # As loaded, and as bound.
+        plan = make_plan(self.source, self._costs, needs(self.limit), self.limit, self._most_threads, batch_bytes)
         if plan is None:
             raise too_small(self.limit, lambda limit: self.fits(needs(limit), limit), purpose)
         return plan
@@ -112,32 +127,61 @@ class Dataset:
         plan = self.require(needs, purpose)
         is_same_reading = (plan.threads, plan.reader) == (self.plan.threads, self.plan.reader)
         self.store.resize(plan.cache * (is_same_reading or not during_pass), packs=not plan.is_roomy)
+        if not (plan.is_roomy or during_pass):
+            trim()
         self.plan = plan
+
+    def hold_ceiling(self) -> None:
+        self.ceiling.hold(self.store.shed)
 
     def begin_pass(self) -> None:
         self.passes += 1
-        self.store.passes_to_come = max(2, self.passes)
+        self.store.passes_to_come = abs(self.expected_passes - self.passes)  # A fit that overruns tends to go on.
         self.monitor.begin(f"pass {self.passes}", self.rows)
+        if self.passes > 1 and not self.source.is_remote and (began := time.perf_counter()) >= self._next_file_check:
+            for file in getattr(self.source, "files", ()):
+                file.check_unchanged()
+            self._next_file_check = began + (time.perf_counter() - began) / _CHECKING_SHARE
+
+    @property
+    def _threads(self) -> int:
+        return self.plan.rereaders if len(self.store.shards) == len(self.shards) else self.plan.threads
 
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
 
     def load(self, entry: Entry) -> Any:
-        item = self._bound(stored := restored(entry.item))
-        if item is not stored:
-            self.store.replace(entry, item)
-        return item
+        stored = entry.item
+        if isinstance(stored, Filed):
+            self.hold_ceiling()
+            stored = stored.load()
+        item = self._bound(stored)
+        return item if item is stored else self.store.replace(entry, item)
+
+    def _read(self, number: int, check: Check) -> Iterable[Any]:
+        def check_all() -> None:
+            check()
+            if is_tight:
+                self.hold_ceiling()
+
+        shard, plan = self.shards[number], self.plan
+        is_tight = plan.cache - 4 * self.rows * self.source.row_bytes < self.limit / 2
+        if plan.is_roomy:  # Then Arrow's own threads decode, and there is one for each core.
+            parallel = self._most_threads > len(self.shards) and self._most_threads >= pa.cpu_count()
+        else:
+            parallel = self._most_threads >= 2 * min(plan.threads, len(self.shards))
+        is_large = shard.rows * self.source.row_bytes > 4 * MIB
+        reading = Reading(plan.reader, parallel and is_large, check_all)
+        items = map(self._bound, map(self.prepare, shard.read(reading)))
+        for item in self.store.keeping(number, shard.rows, items) if self._keeps else items:
+            reading.check()
+            yield item
+            del item
 
     def items(self, number: int, check: Check) -> Iterator[Any]:
         """One shard's batches, from wherever they are."""
-        shard, entries = self.shards[number], self.store.shards.get(number)
-        if entries is not None:
-            items: Iterable[Any] = map(self.load, entries)
-        else:
-            idle_cores = self._most_threads > len(self.shards) and self._most_threads >= pa.cpu_count()
-            parallel = idle_cores and self.plan.is_roomy and shard.rows * self.source.row_bytes > 4 * MIB
-            items = map(self._bound, map(self.prepare, shard.read(Reading(self.plan.reader, parallel, check))))
-            items = self.store.keeping(number, shard.rows, items) if self._keeps else items
+        entries = self.store.shards.get(number)
+        items = self._read(number, check) if entries is None else map(self.load, entries)
         for item in items:
             check()
             count = len(item)
@@ -157,23 +201,25 @@ class Dataset:
     def fold(self, fold: Fold[S], watch: Callable[[S], None] | None = None) -> S:
         """`watch` sees the running totals, and may reserve more memory for them. None if there are no rows."""
         self.begin_pass()
+        threads = self._threads
         tasks: list[Callable[[Check], list[tuple[int, S | None]]]] = []
         for number in range(len(self.shards)):
             entries = self.store.shards.get(number)
-            if entries and self.binder and len(self.shards) < 4 * self.plan.threads:
+            if entries and self.binder and len(self.shards) < 4 * threads:
                 tasks += [partial(self._fold_entry, fold, number, entry) for entry in entries]
             else:
                 tasks.append(partial(self._fold_shard, fold, number, watch))
-        with closing(in_order(tasks, self.plan.threads, ahead=self.plan.threads // 2 * 2)) as parts:
+        with closing(in_order(tasks, threads, ahead=threads // 2 * 2)) as parts:
             return merged(fold, _by_shard(fold, parts), watch)  # type: ignore[return-value]
 
-    def scan(self, function: Callable[[Any], T], order: Sequence[int] | None = None) -> Generator[T, None, None]:
-        """`function` of each batch, in order. It runs on the threads, ahead of the caller."""
+    def scan(
+        self, function: Callable[[Any], T], order: Sequence[int] | None = None, reads_ahead: bool = True
+    ) -> Generator[T, None, None]:
+        """`function` of each batch, in order. With `reads_ahead` it runs on the threads, ahead of the caller."""
         self.begin_pass()
         numbers = range(len(self.shards)) if order is None else order
         tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
-        is_one_batch = self.rows <= self.batch_rows
-        return in_order(tasks, 1 if is_one_batch else self.plan.threads, SCAN_DEPTH)
+        return in_order(tasks, self._threads if reads_ahead and self.rows > self.batch_rows else 1, SCAN_DEPTH)
 
 
 def _by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:

@@ -2,6 +2,9 @@
 
 A fit is deterministic, so running it again on the recorded results brings every solver back to
 the same state, bit for bit, without reading any data and without any solver knowing.
+
+Another release, or another kind of processor, asks other questions. For those the folder also has
+the latest coefficients, from which the fit starts a new journal.
 """
 
 import fcntl
@@ -11,14 +14,18 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from logitmill.archive import NewerVersionError, read_archive, write_archive
 from logitmill.errors import Error
+from logitmill.kernels.columns import Array
 from logitmill.outputs import atomic
 
 T = TypeVar("T")
 
 _KIND, VERSION = "logitmill checkpoint", 1
-_MANIFEST = "manifest.zip"
+_MANIFEST, _PROGRESS, _RECORDS = "manifest.zip", "progress.zip", "record-*.zip"
+MOST_BYTES = 4 << 30  # Of records. Beyond it, only the latest coefficients are kept up to date.
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -29,8 +36,22 @@ def digest(parts: Iterable[Any]) -> str:
     return summary.hexdigest()[:24]
 
 
+def environment() -> str:
+    """What decides the last bits of a fit, beside its data and its settings."""
+    import llvmlite.binding
+    import numba
+    import scipy
+
+    import logitmill
+
+    versions = (f"{module.__name__} {module.__version__}" for module in (logitmill, np, scipy, numba))
+    return ", ".join([*versions, llvmlite.binding.get_host_cpu_name()])
+
+
 class Journal:
     """Records nothing."""
+
+    start: Array | None = None  # The coefficients that an earlier journal had got to.
 
     def remember(
         self, question: Callable[[], Iterable[Any]], compute: Callable[[], T], types: Iterable[type] = ()
@@ -45,6 +66,9 @@ class Journal:
         """A choice that depends on the memory at hand, made once for all runs."""
         return self.remember(lambda: [name], lambda: choice)
 
+    def note_progress(self, coef: Callable[[], Array]) -> None:
+        """A solver has taken a step."""
+
     def close(self) -> None:
         pass
 
@@ -52,6 +76,7 @@ class Journal:
 class FolderJournal(Journal):
     def __init__(self, folder: str | os.PathLike[str], data: dict[str, Any], settings: dict[str, str]) -> None:
         self._folder, self._next = Path(folder).expanduser(), 0
+        self._bytes, self._has_news, self._is_full = 0, False, False
         self._name = repr(os.fspath(folder))
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds a sample of the rows.
@@ -59,7 +84,7 @@ class FolderJournal(Journal):
         except OSError as error:
             raise Error(f"Cannot use {self._name} as the checkpoint folder: {error.strerror}.") from error
         try:
-            self._claim({"data": data, "settings": settings})
+            self._claim({"data": data, "settings": settings, "environment": environment()})
         except BaseException:
             self.close()
             raise
@@ -71,14 +96,28 @@ class FolderJournal(Journal):
             raise Error(f"Another fit is using the checkpoint {self._name}.") from None
         for stale in self._folder.glob(".logitmill-*.tmp"):
             stale.unlink()
-        self._identity = digest([manifest])
-        earlier = self._read(_MANIFEST, ())
-        if earlier is None:  # Each record names its fit too, so they outlive a torn manifest safely.
-            self._write(_MANIFEST, manifest)
-            return
+        earlier, progress = self._read(_MANIFEST, ()), self._read(_PROGRESS, ())
+        if earlier is None:  # Each record names its fit, so they outlive a torn manifest safely. The progress does not.
+            (self._folder / _PROGRESS).unlink(missing_ok=True)
+        else:
+            self._check_same_fit(earlier, manifest)
+            self.start = earlier["start"]
+            if earlier["environment"] != manifest["environment"] or (progress and not progress["is_on_record"]):
+                self.start = self.start if progress is None else progress["coef"]
+                for record in self._folder.glob(_RECORDS):
+                    record.unlink()
+        self._identity = digest([manifest, self.start])
+        self._write(_MANIFEST, manifest | {"start": self.start})
+        if progress and not progress["is_on_record"]:
+            (self._folder / _PROGRESS).unlink(missing_ok=True)
+
+    def _check_same_fit(self, earlier: dict[str, Any], manifest: dict[str, Any]) -> None:
         for part, what in (("data", "other data"), ("settings", "other settings")):
             was, now = earlier[part], manifest[part]
-            for key in sorted(key for key in was.keys() | now.keys() if was.get(key) != now.get(key))[:1]:
+            # Releases differ in the settings that they have.
+            is_lenient = part == "settings" and earlier["environment"] != manifest["environment"]
+            keys = was.keys() & now.keys() if is_lenient else was.keys() | now.keys()
+            for key in sorted(key for key in keys if was.get(key) != now.get(key))[:1]:
                 change = f"{key} was {was.get(key)} and is now {now.get(key)}"
                 if part == "data":
                     change = f"{key} {'is new' if key not in was else 'is gone' if key not in now else 'has changed'}"
@@ -103,10 +142,21 @@ class FolderJournal(Journal):
         self._next += 1
         record = self._read(name, types)
         if record is None or record["question"] != key:
-            record = {"question": key, "answer": compute()}
-            self._write(name, record)
+            del record
+            record, self._has_news = {"question": key, "answer": compute()}, True
+            if self._bytes > MOST_BYTES:
+                self._is_full = True
+            else:
+                self._write(name, record)
+        self._bytes += 0 if self._is_full else (self._folder / name).stat().st_size
         answer: T = record["answer"]
         return answer
 
+    def note_progress(self, coef: Callable[[], Array]) -> None:
+        if self._has_news and np.isfinite(values := coef()).all():  # A replayed step is behind what is noted.
+            self._write(_PROGRESS, {"coef": values, "is_on_record": not self._is_full})
+        self._has_news = False
+
     def close(self) -> None:
+        fcntl.flock(self._lock, fcntl.LOCK_UN)  # A child that was forked meanwhile shares the lock.
         os.close(self._lock)

@@ -53,7 +53,6 @@ def _cgroup_folders(controller: str) -> list[Path]:
     return folders
 
 
-@functools.cache
 def _memory_caps() -> list[tuple[Path, int]]:
     caps = ((folder, _read(folder, "memory.max", "memory.limit_in_bytes")) for folder in _cgroup_folders("memory"))
     return [(folder, int(cap[0])) for folder, cap in caps if cap and cap[0] != "max" and int(cap[0]) < 1 << 60]
@@ -71,6 +70,13 @@ def available_memory() -> int:
         used = int((_read(folder, "memory.current", "memory.usage_in_bytes") or ["0"])[0])
         available = min(available, cap - used + reclaimable)
     return max(available, 0)
+
+
+def is_in_memory(folder: str) -> bool:
+    """Whether the files in a folder take RAM, as those in /tmp do on many systems."""
+    path, words = Path(folder).resolve(), _read(Path("/proc/self"), "mounts")
+    kinds = dict(zip(words[1::6], words[2::6], strict=False))
+    return next((kinds[str(each)] for each in (path, *path.parents) if str(each) in kinds), "") in ("tmpfs", "ramfs")
 
 
 @functools.cache

@@ -2,17 +2,21 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
 from logitmill.encoding.batch import Batch
+from logitmill.engine.budget import PACKED_SLACK
 from logitmill.engine.dataset import Dataset
+from logitmill.engine.journal import Journal
 from logitmill.engine.threads import in_order
 from logitmill.errors import warn
 from logitmill.kernels.columns import Array
 from logitmill.sources.base import MIB
-from logitmill.sources.spool import Filed
+from logitmill.sources.spool import Filed, packed
 
 _PARTS_IN_WINDOW = 64
 _RUNS_IN_ROUND = 1 << 15  # Bounds the index of a shuffle, and the time between checks for an interrupt.
@@ -36,6 +40,14 @@ def _shuffled_runs(batches: list[Batch], length: int, random: np.random.Generato
         yield batches, np.column_stack([owners, starts, np.minimum(length, sizes[owners] - starts)])
 
 
+def _compact(batch: Batch) -> Batch:
+    """Neighbouring columns of one type become a matrix, as a small part of wide data is mostly overhead."""
+    numbers: list[Array] = []
+    for (_, dimensions), blocks in groupby(batch.numbers, lambda block: (block.dtype, block.ndim)):
+        numbers += [np.array(list(blocks)).T] if dimensions == 1 else blocks
+    return replace(batch, numbers=numbers)
+
+
 class Mixer:
     """Gives each epoch's rows in rounds.
 
@@ -43,15 +55,22 @@ class Mixer:
     parts from every stretch of the data.
     """
 
-    def __init__(self, data: Dataset) -> None:
-        self._data = data
-        self._parts: list[Filed] | None = None
+    def __init__(self, data: Dataset, row_bytes: float, journal: Journal) -> None:
+        """`row_bytes` is of a bound batch."""
+        self._data, self._row_bytes = data, row_bytes
+        self._parts: Array | None = None  # Where each is in the spill. Objects would grow large with the data.
         self._has_tried_disk = False
+        most = window_bytes(data.limit)
+        holds_all = data.rows * row_bytes * PACKED_SLACK <= data.plan.cache + most
+        # The order of the rows rests on these, so a resumed fit keeps them if it has the room.
+        held_all, window = journal.settle("shuffle", (holds_all, most))
+        self._holds_all, self._window = holds_all and held_all, min(window, most)
 
     def in_order(self) -> Generator[Round, None, None]:
-        with closing(self._data.scan(lambda batch: batch)) as batches:
+        with closing(self._data.scan(lambda batch: batch, reads_ahead=self._holds_all)) as batches:
             for batch in batches:
                 yield [batch], np.array([[0, 0, len(batch)]])
+                del batch
 
     def shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round, None, None]:
         for window in self._windows(random):
@@ -60,9 +79,7 @@ class Mixer:
 
     def _windows(self, random: np.random.Generator) -> Iterator[list[Batch]]:
         data = self._data
-        is_small = data.rows * data.source.row_bytes <= window_bytes(data.limit)
-        # The choice rests on the plan, not on what happens to be cached, so that a resumed fit makes it too.
-        if data.plan.is_roomy or is_small or data.rows * data.source.row_bytes * 1.25 <= data.plan.cache:
+        if self._holds_all:
             with closing(data.scan(lambda batch: batch)) as scan:
                 window = list(scan)
             yield window
@@ -75,35 +92,41 @@ class Mixer:
         parts, count = self._parts, -(-len(self._parts) // _PARTS_IN_WINDOW)
         # Each window draws one part from each stretch of `count` parts.
         dealt = np.concatenate([random.permutation(count) for _ in range(0, len(parts), count)])[: len(parts)]
-        hands = [np.flatnonzero(dealt == window) for window in range(count)]
-        tasks = [partial(lambda hand, _: [[parts[k].load() for k in hand]], hand) for hand in hands]
+        hands = np.split(np.argsort(dealt, kind="stable"), np.cumsum(np.bincount(dealt))[:-1])
+        hands = [hand for hand in hands if len(hand)]
+        load = data.store.spool.load
+        tasks = [partial(lambda hand, _: [[load(place) for place in parts[hand].tolist()]], hand) for hand in hands]
         data.begin_pass()
         with closing(in_order(tasks, 1, ahead=1)) as windows:
             for window in windows:
                 yield window
                 data.monitor.advance(sum(map(len, window)))
+                del window
+                data.hold_ceiling()
 
-    def _cut(self) -> list[Filed] | None:
-        data, parts = self._data, list[Filed]()
-        step = max(int(window_bytes(data.limit) / _PARTS_IN_WINDOW / data.source.row_bytes), 16)
+    def _cut(self) -> Array | None:
+        data, places = self._data, list[Array]()
+        step = max(int(self._window / _PARTS_IN_WINDOW / self._row_bytes), 1)
 
         def cut(batch: Batch) -> list[Filed | None]:
-            return [data.store.spill(batch.part(start, start + step)) for start in range(0, len(batch), step)]
+            return [data.store.spill(_compact(batch.part(start, start + step))) for start in range(0, len(batch), step)]
 
         with closing(data.scan(cut)) as scan:
-            for filed in scan:
-                if None in filed:
+            for parts in scan:
+                if None in parts:
                     warn("The temporary folder cannot hold the data, so SGD can only shuffle nearby rows. Set TMPDIR.")
                     return None
-                parts += filed  # type: ignore[arg-type]
-        return parts
+                places.append(np.array([part.place for part in parts if part]))
+        return np.concatenate(places)
 
     def _windows_from_source(self, random: np.random.Generator) -> Iterator[list[Batch]]:
         data, window = self._data, list[Batch]()
-        with closing(data.scan(lambda batch: batch, random.permutation(len(data.shards)).tolist())) as batches:
+        order = random.permutation(len(data.shards)).tolist()
+        with closing(data.scan(lambda batch: batch, order, reads_ahead=False)) as batches:
             for batch in batches:
-                window.append(batch)
-                if sum(held.nbytes for held in window) >= window_bytes(data.limit):
+                window.append(packed(batch))  # A view would keep its whole row group alive.
+                del batch
+                if sum(held.nbytes for held in window) >= self._window:
                     yield window
                     window = []
         if window:

@@ -9,25 +9,27 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
-from logitmill.engine.budget import ARROW_SLACK
+from logitmill.engine.budget import ARROW_SLACK, PACKED_SLACK
+from logitmill.engine.ceiling import trim
+from logitmill.engine.machine import is_in_memory
 from logitmill.sources.spool import Filed, Spool, packed
 
 _ARRAY_OVERHEAD = 400
+_WRITE_CAUTION = 2  # Writes slow down as they go on, and threads wait for each other's.
 
 
 @dataclass
 class Entry:
     item: Any  # Rows, a batch, or either of them filed on disk.
-    cost: int  # In memory.
+    cost: int = 0  # In memory.
+    is_packed: bool = False
 
 
 class Store:
     def __init__(self, is_resident: bool, columns: int) -> None:
         self.shards: dict[int, list[Entry]] = {}
         self.spool = Spool()
-        self.passes_to_come = 2  # A guess, which grows with the passes made so far.
+        self.passes_to_come = 2  # A guess.
         self._is_resident, self._overhead = is_resident, _ARRAY_OVERHEAD * (columns + 8)
         self._lock = threading.Lock()
         self._room = self._used = 0
@@ -37,78 +39,109 @@ class Store:
         self._source_seconds = 0.0  # To decode one.
 
     def resize(self, room: int, packs: bool) -> None:
-        """Drop the last shards until the rest fit."""
-        with self._lock:
-            self._room, self._packs = room, packs and not self._is_resident
-            if self._used > room:
-                for number in sorted(self.shards, reverse=True):
-                    if self._used > room and (cost := sum(entry.cost for entry in self.shards[number])):
-                        self._used -= cost
-                        del self.shards[number]
-                pa.default_memory_pool().release_unused()
+        """Pack what is held if `packs`, and move the last shards out until the rest fit."""
+        self._room, self._packs = room, packs and not self._is_resident
+        held = [entry for entries in list(self.shards.values()) for entry in entries if entry.cost]
+        loose = [entry for entry in held if self._packs and not entry.is_packed]
+        for entry in loose:
+            self.replace(entry, entry.item)
+            trim()
+        if self._used > room:
+            for number in sorted(self.shards.copy(), reverse=True):
+                self._evict(number)
+            trim()
+
+    def shed(self, nbytes: int) -> None:
+        """Hold this much less from now on."""
+        if self._used:
+            self.resize(max(min(self._room, self._used) - nbytes, 0), self._packs)
+
+    def _evict(self, number: int) -> None:
+        entries = self.shards.get(number, [])
+        for entry in reversed(entries):
+            if self._used > self._room and entry.cost and not self._file(entry, entry.item):
+                self.shards.pop(number, None)
+                for dropped in entries:
+                    self._charge(dropped, 0)
+                return
 
     def _cost(self, item: Any) -> int:
-        return int(item.nbytes * (1 if self._packs or self._is_resident else ARROW_SLACK)) + self._overhead
+        slack = PACKED_SLACK if self._packs or self._is_resident else ARROW_SLACK
+        return int(item.nbytes * slack) + self._overhead
 
     def _take(self, cost: int) -> bool:
         with self._lock:
-            fits = self._used + cost <= self._room
+            fits = cost <= 0 or self._used + cost <= self._room
             self._used += cost * fits
             return fits
 
-    def replace(self, entry: Entry, item: Any) -> None:
-        """Put a batch in the place of the rows that it was bound from, if it fits there."""
-        cost = self._cost(item)
-        if not isinstance(entry.item, Filed) and self._take(cost - entry.cost):
-            entry.item, entry.cost = packed(item) if self._packs else item, cost
+    def _charge(self, entry: Entry, cost: int) -> bool:
+        """Change what an entry costs, if there is room."""
+        with self._lock:
+            if fits := cost <= entry.cost or self._used + cost - entry.cost <= self._room:
+                self._used, entry.cost = self._used + cost - entry.cost, cost
+            return fits
+
+    def _hold(self, entry: Entry, item: Any) -> bool:
+        if fits := self._charge(entry, self._cost(item)):
+            entry.item, entry.is_packed = packed(item) if self._packs else item, self._packs
+        return fits
+
+    def _file(self, entry: Entry, item: Any) -> bool:
+        if not self._should_spill() or (filed := self.spill(item)) is None:
+            return False
+        entry.item = filed
+        return self._charge(entry, 0)
+
+    def replace(self, entry: Entry, item: Any) -> Any:
+        """Put a batch in the place of the rows that it was bound from. Returns the copy to use."""
+        if entry.cost and self._hold(entry, item):
+            return entry.item
+        if isinstance(entry.item, Filed) and item.codes:  # Looking levels up is dear, and numbers bind for free.
+            self._file(entry, item)
+        return item
 
     def keeping(self, number: int, rows: int, items: Iterable[Any]) -> Iterator[Any]:
         """Pass on a shard's items as they are read, and keep them if all can be kept."""
         entries: list[Entry] = []
-        seconds, nbytes, reserved, place = 0.0, 0, 0, ""
+        seconds, nbytes, reserved, is_kept = 0.0, 0, 0, True
         began = time.perf_counter()
         try:
             for item in items:
                 seconds, nbytes = seconds + time.perf_counter() - began, nbytes + item.nbytes
                 cost = self._cost(item)
-                if not place:  # Reserve for the whole shard at once, as a part of one is of no use.
-                    expected = cost * -(-rows // max(len(item), 1)) if 8 * len(item) > min(rows, 1 << 13) else cost
-                    place = "memory" if self._take(expected) else "disk" if self._should_spill() else "nowhere"
-                    reserved = expected * (place == "memory")
-                if place == "memory" and (cost <= reserved or self._take(cost - reserved)):
-                    reserved = max(reserved - cost, 0)
-                    entries.append(Entry(item := packed(item) if self._packs else item, cost))
-                elif place == "disk" and (filed := self.spill(item)):
-                    entries.append(Entry(filed, 0))
+                if is_kept and not entries:  # Reserve for the whole shard at once, as a part of one is of no use.
+                    expected = cost * rows // len(item) if 8 * len(item) > min(rows, 1 << 13) else cost
+                    reserved = expected * self._take(expected)
+                    is_kept = bool(reserved) or self._should_spill()
+                if is_kept:
+                    entries.append(entry := Entry(None, min(cost, reserved)))
+                    reserved -= entry.cost
+                    is_kept = self._hold(entry, item) or self._file(entry, item)
+                    item = entry.item if is_kept and entry.cost else item
                 else:
-                    place = "nowhere"
                     self._time_disk(item)
                 yield item
                 del item
                 began = time.perf_counter()
             self._source_seconds = seconds / max(nbytes, 1)
-            if place != "nowhere":
-                with self._lock:
-                    self.shards[number], entries = entries, []
+            if is_kept:
+                self.shards[number], entries = entries, []
         finally:
-            with self._lock:
-                self._used -= reserved + sum(entry.cost for entry in entries)
+            self._take(-reserved - sum(entry.cost for entry in entries))
 
     def _time_disk(self, item: Any) -> None:
         if self._disk_seconds is None and item.nbytes and not self._is_resident:
             self._disk_seconds, began = (math.inf, math.inf), time.perf_counter()
-            if filed := self.spill(item):
+            if not is_in_memory(tempfile.gettempdir()) and (filed := self.spill(item)):
                 written = time.perf_counter()
-                filed.load()
-                self._disk_seconds = (
-                    (written - began) / item.nbytes,
-                    (time.perf_counter() - written) / item.nbytes,
-                )
+                filed.skim()
+                self._disk_seconds = (written - began) / item.nbytes, (time.perf_counter() - written) / item.nbytes
 
     def _should_spill(self) -> bool:
         """Timings only choose where a batch comes from, so they cannot change a result."""
         write, read = self._disk_seconds or (math.inf, math.inf)
-        return write + self.passes_to_come * read < self.passes_to_come * self._source_seconds
+        return _WRITE_CAUTION * write < self.passes_to_come * (self._source_seconds - read)
 
     def spill(self, item: Any) -> Filed | None:
         """Write an item to disk, unless that would take more than half of the space, or fails."""

@@ -14,10 +14,13 @@ from logitmill.encoding.rows import Labels, Rows, Sparse
 from logitmill.encoding.survey import GROUP, TIME, Findings, Survey
 from logitmill.engine.budget import Needs, sample_rows
 from logitmill.engine.dataset import Dataset
+from logitmill.engine.mixing import window_bytes
 from logitmill.errors import Error, warn
 from logitmill.fitting.settings import Settings
 from logitmill.kernels.tiles import PITCH
+from logitmill.solvers.options import SGD
 from logitmill.sources.base import MIB
+from logitmill.sources.types import width
 
 _ALL_IS_SAMPLE = 4096  # Rows.
 _LEVEL_BYTES = 150  # Beside copies of its text: a level's index entries, weight, and sorting.
@@ -53,21 +56,56 @@ def has_levels(recipe: Recipe) -> bool:
     return any(not given.is_dense for given in recipe.inputs)
 
 
-def _sample_size(recipe: Recipe, data: Dataset, limit: int) -> int:
+def _dense_terms(recipe: Recipe) -> int:
+    return sum(given.size for given in recipe.inputs if given.is_dense)
+
+
+def _sample_row_bytes(recipe: Recipe, data: Dataset) -> float:
+    """The sample's numbers are one matrix, so narrow columns take more room there than in the source."""
+    kinds = [data.source.schema[name] for given in recipe.inputs if given.is_dense for name in given.columns]
+    kinds = [getattr(kind, "value_type", kind) for kind in kinds]
+    is_narrow = all(str(kind) == "float" or width(kind) <= 2 for kind in kinds)
+    return max(data.source.row_bytes, _dense_terms(recipe) * (4 if is_narrow else 8)) + 20
+
+
+def _wanted_sample(recipe: Recipe, data: Dataset) -> int:
     """Its Hessian errs by about sqrt(terms / rows), which is how much of the distance a step leaves."""
     if data.rows <= _ALL_IS_SAMPLE:
-        return sample_rows(data.source, data.rows, limit)
-    numbers = sum(given.size for given in recipe.inputs if given.is_dense)
-    wanted = max(32_768 if has_levels(recipe) else 100_000, 100 * numbers)
-    return sample_rows(data.source, min(wanted, max(data.rows // 8, _ALL_IS_SAMPLE)), limit)
+        return data.rows
+    wanted = max(32_768 if has_levels(recipe) else 100_000, 100 * _dense_terms(recipe))
+    return min(wanted, max(data.rows // 8, _ALL_IS_SAMPLE))
+
+
+def sample_size(recipe: Recipe, data: Dataset, limit: int) -> int:
+    return sample_rows(_sample_row_bytes(recipe, data), _wanted_sample(recipe, data), limit)
+
+
+def expected_passes(recipe: Recipe, data: Dataset, settings: Settings) -> int:
+    if settings.solver is not None:
+        return 3 if isinstance(settings.solver, SGD) else min(settings.max_iter or 20, 20) + 1
+    return 10 if has_levels(recipe) or sample_size(recipe, data, data.limit) < _wanted_sample(recipe, data) else 3
 
 
 def survey_needs(recipe: Recipe, data: Dataset, limit: int, level_bytes: int = 0) -> Needs:
-    sample = int(1.5 * _sample_size(recipe, data, limit) * data.source.row_bytes)
+    sample = int(1.25 * sample_size(recipe, data, limit) * _sample_row_bytes(recipe, data))
     sums = sum(32 * given.size for given in recipe.inputs if given.kind in ("hashed", "sparse"))
     sums += sum(4 * MIB for given in recipe.inputs if given.kind == "binned")
-    scratch = 24 * PITCH + has_levels(recipe) * 64 * data.batch_rows
+    scratch = 24 * PITCH + (16 + 48 * has_levels(recipe)) * data.batch_rows_within(limit)
     return Needs(sample + 2 * sums + level_bytes, 3 * sums + scratch)
+
+
+def _least_fit_needs(recipe: Recipe, settings: Settings, limit: int) -> Needs:
+    """What solving will add, as far as the schema tells. A refusal must not name a limit that only gets that far."""
+    dense = _dense_terms(recipe)
+    terms = dense + sum(given.size for given in recipe.inputs if given.kind in ("hashed", "sparse"))
+    shuffling = 3 * window_bytes(limit) * isinstance(settings.solver, SGD)
+    square = 8 * min(terms + 1, 256) ** 2
+    return Needs(shuffling + _FIT_BYTES * terms + 8 * square, tile_bytes(dense, 0, 1) + 64 * terms + 4 * square)
+
+
+def tile_bytes(dense: int, coded: int, outputs: int) -> int:
+    """The scratch memory of one thread's kernels."""
+    return PITCH * (20 * (dense + 16) + 4 * coded + 32 * outputs)
 
 
 class _LevelWatch:
@@ -112,10 +150,16 @@ def learn(recipe: Recipe, data: Dataset, settings: Settings, earlier: Earlier | 
     if not data.rows:
         raise Error(f"There are no rows to fit in {data.source.name}.")
     purpose = f"reading {data.source.name}"
+    try:
+        data.require(
+            lambda limit: survey_needs(recipe, data, limit) + _least_fit_needs(recipe, settings, limit), purpose
+        )
+    except Error as error:
+        raise Error(f"{error}{' Categories with many levels need more.' * has_levels(recipe)}") from None
     spare = has_levels(recipe) * min(data.limit // 8, 64 * MIB)  # Threads cannot be called off once a pass has begun.
     spare *= data.fits(survey_needs(recipe, data, data.limit, spare))
     data.reserve(lambda limit: survey_needs(recipe, data, limit, spare), purpose)
-    share = _sample_size(recipe, data, data.limit) / data.rows
+    share = sample_size(recipe, data, data.limit) / data.rows
     found = data.fold(Survey(recipe, share, data.source.locate), _LevelWatch(recipe, data))
     _report_left_out(found, recipe, data.source.name)
     found.join_loose()

@@ -13,20 +13,30 @@ from logitmill.encoding.recipe import Recipe, Roles, choose_inputs, needed_colum
 from logitmill.encoding.rows import Rows
 from logitmill.engine import budget
 from logitmill.engine.budget import Needs
+from logitmill.engine.ceiling import Ceiling
 from logitmill.engine.dataset import Dataset, Fold, Held
 from logitmill.engine.journal import FolderJournal, Journal, digest
 from logitmill.engine.machine import single_threaded_blas
-from logitmill.engine.mixing import Mixer
+from logitmill.engine.mixing import Mixer, window_bytes
 from logitmill.engine.monitor import monitoring
 from logitmill.errors import Error
-from logitmill.fitting.learning import LEARNED_TYPES, Earlier, Learned, has_levels, learn
+from logitmill.fitting.learning import (
+    LEARNED_TYPES,
+    Earlier,
+    Learned,
+    expected_passes,
+    has_levels,
+    learn,
+    sample_size,
+    tile_bytes,
+)
 from logitmill.fitting.settings import Settings
 from logitmill.inputs import check_kinds, opened, preparer, wanted_by
 from logitmill.kernels.columns import Array
-from logitmill.kernels.tiles import PITCH
 from logitmill.objective.epoch import Epoch
 from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
 from logitmill.outputs import Path, check_writable
+from logitmill.solvers.options import SGD
 from logitmill.sources.base import Source, Wanted
 from logitmill.sources.memory import content_checksum
 
@@ -50,7 +60,8 @@ class Session:
 
     @cached_property
     def _mixer(self) -> Mixer:
-        return Mixer(self.data)
+        batches = self.sample.batches
+        return Mixer(self.data, sum(batch.nbytes for batch in batches) / self.sample.rows, self.journal)
 
     def held(self, pieces: Sequence[Rows]) -> Held:
         return Held([self.binder(piece) for piece in pieces], self.data.plan.threads)
@@ -60,21 +71,34 @@ class Session:
         self.binder = self.data.binder = Binder(self.binder.encoding, self.binder.classes, self.recipe.roles, folds)
         self.members = members
 
-    def _with_tables(self, needs: Needs) -> Needs:
-        """Add what every pass holds: the sample, the level tables, and each thread's tile."""
-        encoding = self.learned.encoding
+    def _with_tables(self, needs: Needs, limit: int) -> Needs:
+        """Add what every pass holds: the sample, the level tables, and each thread's tile and labels."""
+        encoding, data = self.learned.encoding, self.data
         keys = [block.keys for block in encoding.blocks if isinstance(block, Category)]
         tables = sum(2 * each.nbytes + 32 * len(each) for each in keys) + 48 * encoding.n_slots
-        sample = sum(piece.nbytes for piece in self.learned.sample)
-        tile = PITCH * (20 * (encoding.n_dense + 16) + 4 * len(keys) + 32 * self.learned.classes.outputs)
-        return needs + Needs(tables + sample * 5 // 4, tile)
+        sample = sum(piece.nbytes for piece in self.learned.sample) * 1.25
+        if limit > data.limit:  # A refusal is looking for a limit that would do, and these two grow with it.
+            sample *= 1.02 * sample_size(self.recipe, data, limit) / sample_size(self.recipe, data, data.limit)
+            tables += 3 * (window_bytes(limit) - window_bytes(data.limit)) * isinstance(self.settings.solver, SGD)
+        tile = tile_bytes(encoding.n_dense, len(keys), self.learned.classes.outputs)
+        return needs + Needs(tables + int(sample), tile + 16 * data.batch_rows_within(limit))
 
     def fits(self, needs: Needs) -> bool:
-        return self.data.fits(self._with_tables(needs))
+        return self.data.fits(self._with_tables(needs, self.data.limit))
 
     def reserve(self, needs: Needs, purpose: str) -> None:
-        total = self._with_tables(needs)
-        self.data.reserve(lambda _: total, purpose)
+        self.data.reserve(lambda limit: self._with_tables(needs, limit), purpose)
+
+    def resumed(self) -> Array | None:
+        """Where to start, if the checkpoint's records cannot be replayed but it knows how far the fit had got."""
+        coef, encoding = self.journal.start, self.learned.encoding
+        if coef is None or coef.shape != (self.learned.classes.outputs, encoding.n_slots):
+            return None
+        return encoding.to_centred(coef)
+
+    def reached(self, coef: Array) -> None:
+        """Note a solver's step in the checkpoint."""
+        self.journal.note_progress(lambda: self.learned.encoding.to_own_units(coef))
 
     def fold(self, fold: Fold[S], question: Callable[[], list[Any]]) -> S:
         """One pass, or its result from the checkpoint. That must be made of arrays, lists and tuples."""
@@ -82,7 +106,8 @@ class Session:
 
     def answer(self, questions: list[Any], gradient: bool = True) -> list[Any]:
         if isinstance(epoch := questions[0], Epoch):
-            return [self.journal.remember(epoch.key, lambda: epoch.run(self._mixer))]
+            mixer = self._mixer  # It settles its choices in the journal, whether or not this epoch is on record.
+            return [self.journal.remember(epoch.key, lambda: epoch.run(mixer))]
         evaluation = Evaluation(questions, self.learned.encoding.frame, self.members, gradient)
         return evaluation.answers(self.fold(evaluation, lambda: [part for each in questions for part in each.key()]))
 
@@ -117,6 +142,7 @@ def training(
 ) -> Iterator[Session]:
     """`identity` adds to the settings that a checkpoint must share. `output` is checked against the inputs."""
     began, features, limit = time.perf_counter(), settings.features, settings.memory_limit
+    ceiling = Ceiling(limit)
     known = None if earlier is None or earlier.encoding is None else earlier.encoding.recipe(roles)
     text = {*features.categorical, *features.hashed_columns, *features.reference}
     named = {
@@ -149,8 +175,9 @@ def training(
         def rows_within(other: int) -> int:
             return batch_rows if batch_rows != chosen else budget.batch_rows(source, has_levels(recipe), other)
 
-        data = Dataset(source, rows_within, preparer(recipe, source, expression), limit, settings.n_jobs, monitor)
+        data = Dataset(source, rows_within, preparer(recipe, source, expression), ceiling, settings.n_jobs, monitor)
         stack.enter_context(closing(data))
+        data.expected_passes = expected_passes(recipe, data, settings)
         learned = journal.remember(lambda: ["survey"], lambda: learn(recipe, data, settings, earlier), LEARNED_TYPES)
         binder = data.binder = Binder(learned.encoding, learned.classes, roles)
         yield Session(settings, recipe, data, journal, learned, binder, began)

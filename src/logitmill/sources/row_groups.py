@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 from itertools import islice
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,49 +18,21 @@ from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
 from logitmill.sources import partitions, types
 from logitmill.sources.base import MIB, Costs, Locator, Reading, even_step
+from logitmill.sources.blocks import HELPER_BYTES
 from logitmill.sources.files import RETRY_DELAYS, File, may_pass
-from logitmill.sources.spool import Spool, packed, restored
+from logitmill.sources.footers import Layout, Size, has_codes, has_only_codes
+from logitmill.sources.spool import Spool, packed
 
 _BYTES_AT_A_TIME = 2 * MIB  # Decoding a few columns at a time keeps their pages in cache.
-_STAGED_PAGES = 8 * MIB
+_REMOTE_BYTES_AT_A_TIME = 8 * MIB
+_SPILLED_PAGES = 6 * MIB
 _READ_BUFFER = 64 * 1024
-_LARGEST_DICTIONARY = 32 * MIB  # Beyond it, a dictionary that grows from batch to batch is not worth having.
+_COLUMN_OVERHEAD = 1000  # The objects around one array.
+_OPEN_COLUMN = 80 * 1024  # The smaller buffers of one column's reader.
+_PIECES_AT_A_TIME = 32
+_WAYS = ("whole", "staged", "paged", "spilled")  # From the fastest.
 
 Columns = dict[str, pa.ChunkedArray]
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """A file's columns, and the leaves of the Parquet schema that store each."""
-
-    schema: pa.Schema
-    names: list[str]
-    columns: dict[str, pa.DataType]
-    leaves: dict[str, list[int]]
-    index: frozenset[str]
-
-    @classmethod
-    def of(cls, schema: pa.Schema, paths: list[list[str]], index: frozenset[str]) -> Self:
-        leaves: dict[str, list[int]] = {}
-        for leaf, path in enumerate(paths):
-            leaves.setdefault(path[0], []).append(leaf)
-        return cls(schema, schema.names, {field.name: types.storage(field.type) for field in schema}, leaves, index)
-
-
-@dataclass(frozen=True, slots=True)
-class Size:
-    """Rows, and estimates in bytes."""
-
-    rows: int
-    decoded: int
-    copied: int  # What encoding adds, for the columns that kernels cannot read as they are.
-    pages: int  # The buffers of all columns, if they are open at once.
-    largest: int  # One column, with its buffers.
-    stored: int
-
-    def __add__(self, other: "Size") -> "Size":
-        sums = {name: getattr(self, name) + getattr(other, name) for name in self.__slots__}
-        return Size(**sums | {"pages": max(self.pages, other.pages)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +41,8 @@ class Piece:
 
     file: File
     layout: Layout
-    footer: Any
+    footer: Any  # None if there was no room to keep it.
+    footer_bytes: int  # What it takes to read it again, in that case.
     groups: tuple[int, ...]
     start: int
     size: Size
@@ -105,32 +80,51 @@ class ParquetShard:
     def rows(self) -> int:
         return sum(piece.size.rows for piece in self.pieces)
 
+    @cached_property
+    def _size(self) -> Size:
+        return reduce(Size.joined, (piece.size for piece in self.pieces))
+
+    @property
+    def _stage_bytes(self) -> int:
+        return _BYTES_AT_A_TIME if self.pieces[0].file.is_local else _REMOTE_BYTES_AT_A_TIME
+
+    @property
+    def _working_bytes(self) -> int:
+        """What one thread takes to decode a few columns whole."""
+        return 2 * max(self._size.largest, min(2 * self._stage_bytes, 2 * self._size.decoded))
+
     def costs(self) -> Costs:
-        size = sum((piece.size for piece in self.pieces[1:]), self.pieces[0].size)
+        """Whatever is in Arrow's allocator counts twice: it was measured to take 1.3 to 2.2 times what it holds."""
+        size, columns, is_remote = self._size, len(self.schema), not self.pieces[0].file.is_local
         share = min(even_step(size.rows, self.batch_rows) / size.rows, 1)
-        batch, copied = int(size.decoded * share), int(size.copied * share)
-        # What Arrow's allocator adds was measured: nearly 100% on buffers under 1 MiB, and 50% above.
-        slack = 1.5 if size.decoded > MIB * len(self.schema) else 2.0
-        fetched = 0 if self.pieces[0].file.is_local else 2 * size.stored
-        whole = int(slack * size.decoded) + size.largest + copied + fetched
-        if len(self.pieces) > 1:  # They are copied into one, and each array has an overhead.
-            whole += 2 * size.decoded + 1000 * len(self.pieces) * len(self.schema)
-            return Costs(whole, whole, whole, whole)
-        paged = int(1.5 * size.pages) + 3 * batch + copied + (not self.pieces[0].file.is_local) * MIB * len(self.schema)
-        group = 3 * max(_STAGED_PAGES, size.largest - size.decoded // len(self.schema))
-        return Costs(whole, paged, size.decoded + group + copied, 2 * batch + group + copied)
+        batch, arrays = int(size.decoded * share), min(len(self.pieces), 2 * _PIECES_AT_A_TIME) + 2
+        common = int(size.copied * share) + max(piece.footer_bytes for piece in self.pieces)
+        common += _COLUMN_OVERHEAD * columns * arrays
+        whole = 2 * size.decoded + size.largest + is_remote * 2 * size.stored + common
+        if len(self.pieces) > 1:  # They are copied into one.
+            return Costs(*[whole + 2 * size.decoded] * 4)
+        paged = size.pages * 8 // 5 + 2 * batch + columns * (MIB if is_remote else _OPEN_COLUMN) + common
+        staged = size.decoded * 33 // 32 + self._working_bytes + common
+        one_column = size.widest + int(size.largest * share)
+        return Costs(whole, paged, staged, batch * 33 // 32 + 3 * max(_SPILLED_PAGES, one_column) + common)
+
+    def _joined(self, reading: Reading) -> Chunk:
+        def join(parts: list[Columns]) -> Columns:
+            chunks = {name: [chunk for part in parts for chunk in part[name].chunks] for name in self.schema}
+            return {name: pa.chunked_array([arrow.single(pa.chunked_array(chunks[name]))]) for name in self.schema}
+
+        runs = (self.pieces[k : k + _PIECES_AT_A_TIME] for k in range(0, len(self.pieces), _PIECES_AT_A_TIME))
+        columns = join([join([next(self._checked(piece, reading, "whole")) for piece in run]) for run in runs])
+        positions = np.concatenate([piece.start + np.arange(piece.size.rows) for piece in self.pieces])
+        is_unbroken = positions[-1] - positions[0] + 1 == len(positions)
+        return self._chunk(columns, range(positions[0], positions[-1] + 1) if is_unbroken else positions)
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         if len(self.pieces) > 1:
-            parts = [next(self._checked(piece, reading, "whole")) for piece in self.pieces]
-            joined = {name: pa.chunked_array([c for part in parts for c in part[name].chunks]) for name in self.schema}
-            positions = np.concatenate([piece.start + np.arange(piece.size.rows) for piece in self.pieces])
-            is_unbroken = positions[-1] - positions[0] + 1 == len(positions)
-            del parts
-            yield self._chunk(joined, range(positions[0], positions[-1] + 1) if is_unbroken else positions)
+            yield self._joined(reading)
             return
         (piece,), costs = self.pieces, self.costs()
-        way = next(name for name, cost in costs._asdict().items() if cost <= max(reading.memory, min(costs)))
+        way = next(way for way in _WAYS if getattr(costs, way) <= max(reading.memory, min(costs)))
         start, stop, step = piece.start, piece.start + self.rows, even_step(self.rows, self.batch_rows)
         for columns in self._checked(piece, reading, way):
             yield self._chunk(columns, range(start, min(start := start + step, stop)))
@@ -145,83 +139,116 @@ class ParquetShard:
         """A piece's batches in the common schema. A remote fault restarts it, past the batches already given."""
         file, given, step = piece.file, 0, even_step(piece.size.rows, self.batch_rows)
         keys = {key: value for key, value in partitions.key_values(file).items() if key not in piece.layout.columns}
-        for delay in (*RETRY_DELAYS, None):
+        delays = iter(RETRY_DELAYS)
+        while True:
             try:
                 for columns in islice(self._decode(piece, reading, way, step), given, None):
-                    file.check_unchanged()
+                    if not given or way == "paged":  # The other ways have read it all by now.
+                        file.check_unchanged()
                     rows = min(step, piece.size.rows - given * step)
                     for name, kind in self.schema.items():
                         column = partitions.key_column(keys[name], kind, rows) if name in keys else columns[name]
                         columns[name] = (
                             column if column.type == kind and types.width(kind) else types.conform(column, kind)
                         )
-                    given += 1
+                        del column
+                    given, delays = given + 1, iter(RETRY_DELAYS)
                     yield columns
                     del columns
                 if given * step < piece.size.rows:
                     raise pa.ArrowInvalid("it has fewer rows than its footer promises")
                 return
             except (OSError, pa.ArrowException) as error:
-                if delay is None or not may_pass(file.filesystem, error):
+                if (delay := next(delays, None)) is None or not may_pass(file.filesystem, error):
                     if file.is_local or isinstance(error, FileNotFoundError):
                         file.check_unchanged()
                     raise unreadable(file, error) from error
-                reading.check()
-                time.sleep(delay)
+                for _ in range(int(delay * 10)):
+                    reading.check()
+                    time.sleep(0.1)
 
-    def _dictionary_leaves(self, piece: Piece, footer: Any, names: Sequence[str], way: str) -> list[int]:
-        def is_coded(chunk: Any) -> bool:
-            is_small = way == "whole" or chunk.total_uncompressed_size < _LARGEST_DICTIONARY
-            return is_small and chunk.has_dictionary_page and not any("DELTA" in name for name in chunk.encodings)
-
+    def _dictionary_leaves(self, piece: Piece, footer: Any, names: Sequence[str]) -> list[int]:
+        """The choice sets the order of a batch's levels, so it must not depend on the way of reading."""
+        is_coded = has_codes if piece.size.rows <= self.batch_rows else has_only_codes
         leaves = [piece.layout.leaves[name][0] for name in names if types.is_textual(piece.layout.columns[name])]
         groups = [footer.row_group(number) for number in piece.groups] if leaves else []
         return [leaf for leaf in leaves if all(is_coded(group.column(leaf)) for group in groups)]
 
     def _decode(self, piece: Piece, reading: Reading, way: str, step: int) -> Iterator[Columns]:
-        file, size, footer, row_groups = piece.file, piece.size, piece.footer, list(piece.groups)
+        file, size, footer = piece.file, piece.size, piece.footer
         names = [name for name in self.schema if name in piece.layout.columns]
         if footer is None:
             with open_parquet(file) as reader:
                 footer = reader.metadata
-        options = {"metadata": footer, "read_dictionary": self._dictionary_leaves(piece, footer, names, way)}
-
-        def column_groups(parts: float) -> list[list[int]]:
-            each = max(int(len(names) / max(parts, 1)), 1)
-            return [
-                [leaf for n in names[k : k + each] for leaf in piece.layout.leaves[n]]
-                for k in range(0, len(names), each)
-            ]
-
-        def batches(reader: Any, leaves: list[int]) -> Any:
-            return reader.iter_batches(step, row_groups, leaves, use_threads=reading.parallel and way == "paged")
-
-        starts = range(0, size.rows, step)
-        if way == "whole" or not names:
-            columns: Columns = {}
-            parts = size.decoded / _BYTES_AT_A_TIME if file.is_local else 1
-            with open_parquet(file, pre_buffer=not file.is_local, **options) as reader:
-                for leaves in column_groups(min(parts, len(names) / 4 / pa.cpu_count()) if reading.parallel else parts):
-                    reading.check()
-                    columns |= _columns(reader.read_row_groups(row_groups, leaves, use_threads=reading.parallel))
-            for start in starts:
-                yield (columns if len(starts) == 1 else {name: c.slice(start, step) for name, c in columns.items()})
+        opener = partial(
+            open_parquet, file, metadata=footer, read_dictionary=self._dictionary_leaves(piece, footer, names)
+        )
+        if way in ("whole", "staged") or not names:
+            if way == "staged":
+                columns = self._read_staged(piece, opener, names, reading)
+            else:
+                columns = _read_whole(piece, opener, names, reading)
+            for start in range(0, size.rows, step):
+                yield columns if size.rows <= step else {name: c.slice(start, step) for name, c in columns.items()}
             return
-        with open_parquet(
-            file, pre_buffer=False, buffer_size=_READ_BUFFER if file.is_local else MIB, **options
-        ) as reader:
+        with opener(pre_buffer=False, buffer_size=_READ_BUFFER if file.is_local else MIB) as reader:
             if way == "paged":
-                yield from map(_columns, batches(reader, *column_groups(1)))
-                return
-            # Too many columns to hold a page of each: decode a few at a time, and set them aside.
-            with closing(Spool()) as spool:
-                staged: list[list[Any]] = [[] for _ in starts]
-                for leaves in column_groups((size.pages + size.decoded / len(starts)) / _STAGED_PAGES):
-                    for held, batch in zip(staged, batches(reader, leaves), strict=True):
-                        reading.check()
-                        held.append(packed(batch) if way == "staged" else _set_aside(spool, batch, file))
-                while staged:
-                    yield {name: c for part in staged.pop(0) for name, c in _columns(restored(part)).items()}
+                (leaves,) = _column_groups(piece, names, 1)
+                yield from map(_columns, reader.iter_batches(step, piece.groups, leaves, use_threads=False))
+            else:
+                yield from _read_spilled(piece, reader, names, step, reading)
+
+    def _read_staged(self, piece: Piece, opener: Any, names: list[str], reading: Reading) -> Columns:
+        """A few columns at a time, each copied out of Arrow's allocator. Memory to spare buys helpers."""
+
+        def read(groups: list[list[int]]) -> Columns:
+            columns: Columns = {}
+            with opener(pre_buffer=not piece.file.is_local) as reader:
+                for leaves in groups:
+                    reading.check()
+                    columns |= packed(_columns(reader.read_row_groups(piece.groups, leaves, use_threads=False)))
+            return columns
+
+        groups = _column_groups(piece, names, piece.size.decoded / self._stage_bytes)
+        spare = (reading.memory - self.costs().staged) // max(self._working_bytes, HELPER_BYTES)
+        count = min(1 + reading.parallel * max(spare, 0), len(groups), pa.cpu_count())
+        if count == 1:
+            return read(groups)
+        with ThreadPoolExecutor(count - 1, "logitmill") as pool:
+            others = pool.map(read, (groups[k::count] for k in range(1, count)))
+            return reduce(dict.__or__, others, read(groups[::count]))
+
+
+def _column_groups(piece: Piece, names: list[str], parts: float) -> list[list[int]]:
+    """The leaves of the columns, in about so many groups."""
+    each, leaves = max(int(len(names) / max(parts, 1)), 1), piece.layout.leaves
+    return [[leaf for name in names[k : k + each] for leaf in leaves[name]] for k in range(0, len(names), each)]
+
+
+def _read_whole(piece: Piece, opener: Any, names: list[str], reading: Reading) -> Columns:
+    columns: Columns = {}
+    parts = piece.size.decoded / _BYTES_AT_A_TIME if piece.file.is_local else 1
+    parts = min(parts, len(names) / 4 / pa.cpu_count()) if reading.parallel else parts
+    with opener(pre_buffer=not piece.file.is_local) as reader:
+        for leaves in _column_groups(piece, names, parts):
+            reading.check()
+            columns |= _columns(reader.read_row_groups(piece.groups, leaves, use_threads=reading.parallel))
+    return columns
+
+
+def _read_spilled(piece: Piece, reader: Any, names: list[str], step: int, reading: Reading) -> Iterator[Columns]:
+    """There are too many columns to hold a page of each: decode a few at a time, and set them aside on disk."""
+    size = piece.size
+    filed: list[list[Any]] = [[] for _ in range(0, size.rows, step)]
+    at_once = size.pages + size.decoded / len(filed) + len(names) * _OPEN_COLUMN
+    with closing(Spool()) as spool:
+        for leaves in _column_groups(piece, names, at_once / _SPILLED_PAGES):
+            batches = reader.iter_batches(step, piece.groups, leaves, use_threads=False)
+            for parts, batch in zip(filed, batches, strict=False):
+                reading.check()
+                parts.append(_set_aside(spool, batch, piece.file))
+        for parts in filed:
+            yield {name: column for part in parts for name, column in _columns(part.load()).items()}
 
 
 def _set_aside(spool: Spool, batch: pa.RecordBatch, file: File) -> Any:

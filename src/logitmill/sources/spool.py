@@ -1,17 +1,20 @@
 """Keep batches outside the memory allocators: tightly packed in memory, or in a private file."""
 
-import mmap
 import os
 import pickle
 import tempfile
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
 import numpy as np
 
+from logitmill.sources.blocks import new_block
+
 T = TypeVar("T")
 _ALIGNMENT = 64
+_SKIM_BYTES = 1 << 20
 
 
 def _flatten(item: Any) -> tuple[list[memoryview], list[int]]:
@@ -34,15 +37,9 @@ def _rebuild(block: Any, starts: list[int], sizes: list[int]) -> Any:
 
 
 def packed(item: T) -> T:
-    """A copy in one mapping of its own. It takes exactly its size, and dropping it frees all of that.
-
-    Arrow's allocator takes up to twice the size of what it holds, and keeps what is freed.
-    """
+    """A copy in one block of its own. It takes just its size, and dropping it frees all of that."""
     parts, starts = _flatten(item)
-    mapping = mmap.mmap(-1, starts[-1], flags=mmap.MAP_PRIVATE)
-    if hasattr(mmap, "MADV_HUGEPAGE") and os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
-        mapping.madvise(mmap.MADV_HUGEPAGE)
-    block = np.frombuffer(mapping, np.uint8)
+    block = new_block(starts[-1])
     for part, start in zip(parts, starts, strict=False):
         block[start : start + part.nbytes] = np.frombuffer(part, np.uint8)
     copy: T = _rebuild(block, starts, [part.nbytes for part in parts])
@@ -58,8 +55,13 @@ class Filed:
     parts: int
     nbytes: int
 
+    @property
+    def place(self) -> tuple[int, int, int]:
+        """What `Spool.load` takes."""
+        return self.offset, self.parts, self.nbytes
+
     def load(self) -> Any:
-        block, done = np.empty(self.nbytes, np.uint8), 0
+        block, done = new_block(self.nbytes), 0
         while done < self.nbytes:
             count = os.preadv(self.file.fileno(), [block[done:].data], self.offset + done)
             if not count:
@@ -67,6 +69,12 @@ class Filed:
             done += count
         starts, sizes = block[: 16 * self.parts].view(np.int64).reshape(2, -1).tolist()
         return _rebuild(block, starts, sizes)
+
+    def skim(self) -> None:
+        """Read it without keeping it, which takes as long as loading and no memory."""
+        room = [bytearray(_SKIM_BYTES)]
+        for start in range(0, self.nbytes, _SKIM_BYTES):
+            os.preadv(self.file.fileno(), room, self.offset + start)
 
 
 def restored(item: Any) -> Any:
@@ -97,6 +105,10 @@ class Spool:
                 done += os.pwrite(self._file.fileno(), part[done:], offset + start + done)
         end = max(start + part.nbytes for part, start in pieces if part.nbytes)
         return Filed(self._file, offset, len(parts), end)
+
+    def load(self, place: Sequence[int]) -> Any:
+        assert self._file is not None
+        return Filed(self._file, *place).load()
 
     def close(self) -> None:
         if self._file is not None:

@@ -22,6 +22,7 @@ from logitmill.sources.memory import content_checksum
 from logitmill.sources.spool import Spool, packed, restored
 
 _PART_BYTES = 2 * MIB  # The unit of the spool. It is small, so that batches can be too.
+_KEPT_SHARE = 1 / 8  # Of the memory limit.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class _SpooledShard:
         return len(self.span)
 
     def costs(self) -> Costs:
-        return Costs(*[4 * sum(part.nbytes for part in self.parts)] * 4)
+        return Costs(*[sum(4 * part.nbytes + 1000 * len(self.schema) for part in self.parts)] * 4)
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         tables = [restored(part.held) for part in self.parts]
@@ -66,6 +67,7 @@ class SpooledSource(Source):
         self.files: list[File] = []
         self.options = ""  # How the files are parsed.
         self.rows = 0
+        self.share_of_limit = 0.0  # How much of any further memory it would take.
 
     def pick(self, names: list[str], where: str, index: Iterable[str] = ()) -> list[str]:
         hidden = set(index) - set(self._wanted.named)
@@ -99,7 +101,8 @@ class SpooledSource(Source):
         # Concatenation also frees a slice from its parent, which a pickle would take whole.
         part = {name: pa.chunked_array([pa.concat_arrays(column.chunks)]) for name, column in columns.items()}
         nbytes = sum(column.nbytes for column in part.values())
-        is_kept = self.memory + nbytes <= self._wanted.memory // 8
+        is_kept = self.memory + nbytes <= self._wanted.memory * _KEPT_SHARE
+        self.share_of_limit = self.share_of_limit if is_kept else _KEPT_SHARE
         try:
             held = packed(part) if is_kept else self._spool.write(part)
         except OSError as error:

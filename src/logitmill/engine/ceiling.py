@@ -1,0 +1,55 @@
+"""Watch resident memory, because allocators keep what is freed and estimates can be wrong."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from logitmill.sources.blocks import release_idle
+
+_TRIM_AT, _SHED_AT = 0.85, 0.92  # Shares of the limit. The rest is for what is allocated between two looks.
+_LEAST_GROWTH = 0.02  # Since the last trim, for another to be worth its time.
+
+
+def resident() -> int:
+    """In bytes, or 0 where the system does not say."""
+    try:
+        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+    except OSError:
+        return 0
+    try:
+        return int(os.read(descriptor, 128).split()[1]) * mmap.PAGESIZE
+    finally:
+        os.close(descriptor)
+
+
+def trim() -> None:
+    """Have the allocators give back what is free."""
+    release_idle()
+    pa.default_memory_pool().release_unused()
+    with contextlib.suppress(AttributeError):  # Only glibc has it, or needs it.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+class Ceiling:
+    """A limit on what is added from now on. Holding it never changes a result, only the time."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self._start, self._after_trim = limit, resident(), 0
+
+    def exempt(self, nbytes: int) -> None:
+        """Leave out memory that the call returns to its caller."""
+        self._start += nbytes
+
+    def hold(self, shed: Callable[[int], None]) -> None:
+        """Near the limit, trim. If that is not enough, ask `shed` to free so many bytes of the cache."""
+        added = resident() - self._start
+        self._after_trim = min(self._after_trim, added)
+        if added > max(_TRIM_AT * self.limit, self._after_trim + _LEAST_GROWTH * self.limit):
+            trim()
+            self._after_trim = resident() - self._start
+            if (excess := self._after_trim - int(_SHED_AT * self.limit)) > 0:
+                shed(excess)
