@@ -45,7 +45,7 @@ def _sibling(target: str) -> Iterator[tuple[IO[bytes], Callable[[], None]]]:
     with contextlib.ExitStack() as stack:
         stack.callback(_remove, path := os.path.join(os.path.dirname(target), name))
         descriptor = _nameless_file(os.path.dirname(target))
-        file = stack.enter_context(open(path, "xb") if descriptor is None else open(descriptor, "wb"))
+        file = stack.enter_context(open(path if descriptor is None else descriptor, "xb"))
 
         def commit() -> None:
             file.flush()

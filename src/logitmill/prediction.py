@@ -157,7 +157,7 @@ def encoded(
     ceiling = Ceiling(resources.limit)
     X, renamed = by_position(encoding, X)
     recipe = encoding.recipe(roles) if renamed is None else replace(renamed, roles=roles, missing=encoding.missing)
-    wanted = wanted_by(recipe, keep).within(resources.limit, resources.threads, expression)
+    wanted = wanted_by(recipe, keep, classes).within(resources.limit, resources.threads, expression)
     with ExitStack() as stack:
         monitor = stack.enter_context(monitoring(resources.progress))
         source = stack.enter_context(opened(X, wanted, roles))

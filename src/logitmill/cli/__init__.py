@@ -1,5 +1,6 @@
 """The command line. It imports the library only once a command runs, so that --help is quick."""
 
+import io
 import os
 import signal
 import sys
@@ -23,6 +24,8 @@ def main() -> None:
     from logitmill.cli.app import app
 
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, _terminate)
     # The kernels use our own threads. Starting BLAS's as well would only slow the import of NumPy.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

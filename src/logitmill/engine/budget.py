@@ -10,14 +10,14 @@ from logitmill.sources.base import MIB, Costs, Source
 from logitmill.sources.blocks import HELPER_BYTES
 
 # Python's objects, the allocators' first blocks, and library code that is paged in on first use.
-_BASE = 16 * MIB
+_BASE = 10 * MIB
 _THREAD_BASE = 6 * MIB
 ARROW_SLACK = 2  # Arrow's allocator may take this many times the size of what it holds.
 PACKED_SLACK = 1.03
 
 _BATCH_BYTES, _LARGEST_BATCH = 16 * MIB, 128 * MIB
 _SHARE_OF_LIMIT = 8  # A batch, and the sample, each get at most this fraction.
-_MARGIN = 0.08  # Of the limit: no plan counts on it.
+_MARGIN = 0.08  # Of the limit: only the leanest plan counts on it.
 _LARGEST_WHOLE_READ = 256 * MIB
 
 
@@ -80,7 +80,7 @@ def make_plan(
                     reader += helpers * HELPER_BYTES * (reader == max(min(c.whole, c.staged) for c in costs))
                     rereaders = (room - left(count, reader)) // (thread + batch_bytes)
                     return Plan(count, reader, left(count, reader), False, min(max(rereaders, count), threads))
-    return None
+    return Plan(1, leanest, 0, False) if left(1, leanest) + limit * _MARGIN >= 0 else None
 
 
 def _quick(cost: Costs) -> int:

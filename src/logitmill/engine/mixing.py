@@ -43,8 +43,9 @@ def _shuffled_runs(batches: list[Batch], length: int, random: np.random.Generato
 def _compact(batch: Batch) -> Batch:
     """Neighbouring columns of one type become a matrix, as a small part of wide data is mostly overhead."""
     numbers: list[Array] = []
-    for (_, dimensions), blocks in groupby(batch.numbers, lambda block: (block.dtype, block.ndim)):
-        numbers += [np.array(list(blocks)).T] if dimensions == 1 else blocks
+    for (_, dimensions), run in groupby(batch.numbers, lambda block: (block.dtype, block.ndim)):
+        blocks = list(run)
+        numbers += [np.array(blocks).T] if dimensions == 1 else blocks
     return replace(batch, numbers=numbers)
 
 

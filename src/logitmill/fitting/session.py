@@ -153,10 +153,10 @@ def training(
         *text,
         *roles.columns,
     }
-    if known is None:
+    if known is None or earlier is None:
         wanted = Wanted(lambda names, where: needed_columns(names, features, roles, where), named, text)
     else:
-        wanted = wanted_by(known)
+        wanted = wanted_by(known, classes=earlier.classes)
     with ExitStack() as stack:
         monitor = stack.enter_context(monitoring(settings.progress))
         stack.enter_context(single_threaded_blas())
@@ -164,7 +164,7 @@ def training(
         if not source.rows:
             raise Error(f"There are no rows to fit in {source.name}.")
         recipe = known or Recipe(
-            choose_inputs(source.schema, features, roles, source.vector_length), roles, features.missing
+            choose_inputs(source.picked_schema, features, roles, source.vector_length), roles, features.missing
         )
         check_kinds(recipe, source)
         if output is not None:
