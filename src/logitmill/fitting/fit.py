@@ -167,12 +167,19 @@ def fit_model(session: Session, earlier: Model | None = None, is_partial: bool =
     if settings.solver is None:
         problem = without_aliased(strategy, problem)
     start = None if earlier is None else _carried_over(earlier, problem)
+    if (resumed := session.resumed()) is not None:
+        start = problem.clipped(resumed)
     earlier_rows, max_iter = earlier.record.rows if earlier and is_partial else 0, step_limit(strategy)
     if settings.firth:
         outcome = fit_firth(strategy, problem, start, max_iter, history)
     else:
         solver = _solver(strategy, problem, start, earlier_rows, max_iter)
-        (outcome,) = drive([solver], session.answer, max_iter, lambda _, step, point: history(step, point))
+
+        def on_point(_: int, step: int, point: Point) -> None:
+            history(step, point)
+            session.reached(point.coef)
+
+        (outcome,) = drive([solver], session.answer, max_iter, on_point)
         if settings.solver is None or settings.tol:  # With tol=0, a descent is not meant to converge.
             outcome = examined(strategy, problem, outcome, history)
     if is_partial and outcome.status == Status.OUT_OF_STEPS:
