@@ -73,7 +73,7 @@ def test_a_disk_that_fills_up_falls_back_to_the_source(path, streamed, monkeypat
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_command_and_leaves_only_a_checkpoint(path, tmp_path, number):
-    options = ["--label", "y", "--solver", "sgd", "--tol", "0", "--max-iter", "100000", "--checkpoint", "saved", "--output", "m.model"]
+    options = ["--label=y", "--solver=sgd", "--tol=0", "--max-iter=100000", "--checkpoint=saved", "--output=m.model"]
     command, environment = [sys.executable, "-m", "logitmill", "fit", path, *options], {"TMPDIR": str(tmp_path)}
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | environment, stderr=subprocess.PIPE) as process:
         try:
@@ -102,7 +102,7 @@ def test_an_output_is_never_an_input(path, tmp_path):
         model.save(tmp_path / "link")
     with pytest.raises(Error, match="one of the inputs"):
         model.predict_to(path, path)
-    with pytest.raises(Error, match="folder .* does not exist"):
+    with pytest.raises(Error, match=r"folder .* does not exist"):
         model.predict_to("not even opened", tmp_path / "absent" / "out")
 
 

@@ -69,6 +69,15 @@ def make_plan(
     whole = max(cost.whole for cost in costs)
     if left(threads, whole) >= ARROW_SLACK * source.rows * source.row_bytes:
         return Plan(threads, whole, left(threads, whole), True, threads)
+    # Staging costs a copy, which is only worth it if the memory that it saves can cache a good share of the data.
+    saved = min(threads, len(costs)) * (whole - max(min(cost.whole, cost.staged) for cost in costs))
+    if (
+        left(threads, whole) >= 0
+        and threads <= len(costs)
+        and whole <= _LARGEST_WHOLE_READ
+        and 10 * saved < source.rows * source.row_bytes
+    ):
+        return Plan(threads, whole, left(threads, whole), False, threads)
     quick = max(_quick(cost) for cost in costs)
     direct, leanest = max(min(cost[:3]) for cost in costs), max(map(min, costs))
     for readers in ((quick, direct), (leanest,)):

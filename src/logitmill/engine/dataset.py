@@ -116,7 +116,7 @@ class Dataset:
 
     def require(self, needs: Callable[[int], Needs], purpose: str) -> Plan:
         """Refuse the limit if it cannot meet a job's needs, which are given as a function of it."""
-        batch_bytes = int(2 * self.batch_rows * self.source.row_bytes)  # As loaded, and as bound.
+        batch_bytes = int(1.25 * self.batch_rows * self.source.row_bytes)  # As loaded, with its codes as bound.
         plan = make_plan(self.source, self._costs, needs(self.limit), self.limit, self._most_threads, batch_bytes)
         if plan is None:
             raise too_small(self.limit, lambda limit: self.fits(needs(limit), limit), purpose)
@@ -137,6 +137,7 @@ class Dataset:
     def begin_pass(self) -> None:
         self.passes += 1
         self.store.passes_to_come = abs(self.expected_passes - self.passes)  # A fit that overruns tends to go on.
+        self.store.is_rereading = self.passes > 1
         self.monitor.begin(f"pass {self.passes}", self.rows)
         if self.passes > 1 and not self.source.is_remote and (began := time.perf_counter()) >= self._next_file_check:
             for file in getattr(self.source, "files", ()):

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from logitmill.sources.spool import Filed, Spool, packed
 
 _ARRAY_OVERHEAD = 400
 _WRITE_CAUTION = 2  # Writes slow down as they go on, and threads wait for each other's.
+_FASTEST_WRITE = 1e-9  # Seconds a byte, measured over gigabytes. One small write finds warm pages, and flatters.
 
 
 @dataclass
@@ -30,13 +32,14 @@ class Store:
         self.shards: dict[int, list[Entry]] = {}
         self.spool = Spool()
         self.passes_to_come = 2  # A guess.
+        self.is_rereading = False
         self._is_resident, self._overhead = is_resident, _ARRAY_OVERHEAD * (columns + 8)
         self._lock = threading.Lock()
         self._room = self._used = 0
         self._packs = False
         self._disk_room: float | None = None
         self._disk_seconds: tuple[float, float] | None = None  # To write a byte, and to read it.
-        self._source_seconds = 0.0  # To decode one.
+        self._decode_seconds = deque[float](maxlen=4)  # To decode one, in the latest shards.
 
     def resize(self, room: int, packs: bool) -> None:
         """Pack what is held if `packs`, and move the last shards out until the rest fit."""
@@ -124,7 +127,7 @@ class Store:
                 yield item
                 del item
                 began = time.perf_counter()
-            self._source_seconds = seconds / max(nbytes, 1)
+            self._decode_seconds.append(seconds / max(nbytes, 1))
             if is_kept:
                 self.shards[number], entries = entries, []
         finally:
@@ -141,7 +144,9 @@ class Store:
     def _should_spill(self) -> bool:
         """Timings only choose where a batch comes from, so they cannot change a result."""
         write, read = self._disk_seconds or (math.inf, math.inf)
-        return _WRITE_CAUTION * write < self.passes_to_come * (self._source_seconds - read)
+        timings = self._decode_seconds.copy()  # The first ones are of cold memory, so they are not trusted.
+        decode = min(timings) if len(timings) > 2 or (timings and self.is_rereading) else 0.0
+        return _WRITE_CAUTION * max(write, _FASTEST_WRITE) < self.passes_to_come * (decode - read)
 
     def spill(self, item: Any) -> Filed | None:
         """Write an item to disk, unless that would take more than half of the space, or fails."""

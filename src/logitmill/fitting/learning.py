@@ -25,6 +25,7 @@ from logitmill.sources.types import width
 _ALL_IS_SAMPLE = 4096  # Rows.
 _LEVEL_BYTES = 150  # Beside copies of its text: a level's index entries, weight, and sorting.
 _FIT_BYTES = 300  # The least that solving adds for each term.
+_LEVELS_TO_COME = 2  # A guess at all the levels, as a multiple of those seen when a limit is refused.
 _ID_SHARE = 0.5  # A column with more levels than this for each row is taken to go on that way.
 
 
@@ -115,7 +116,7 @@ class _LevelWatch:
         self._recipe, self._data, self._reserved = recipe, data, 0
 
     def __call__(self, found: Findings) -> None:
-        sizes = {name: _LEVEL_BYTES * len(t.keys) + 4 * len(t.keys.data) for name, t in found.tallies.items()}
+        sizes = {name: _LEVEL_BYTES * len(t.keys) + 6 * len(t.keys.data) for name, t in found.tallies.items()}
         if sum(sizes.values()) <= max(self._reserved, MIB):
             return
         data, largest = self._data, max(sizes, key=sizes.__getitem__)
@@ -128,6 +129,10 @@ class _LevelWatch:
         if levels * growth > MAX_TERMS:
             raise Error(f"The limit of {MAX_TERMS:,} levels is too low for {purpose}.{advice}")
         expected = self._reserved + int((growth - 1) * sizes[largest] + _FIT_BYTES * levels * growth * (growth > 1))
+        if not data.fits(survey_needs(self._recipe, data, data.limit, expected)):
+            # The limit that the refusal names must also take the levels still to come, and their coefficients.
+            so_far = self._reserved + _FIT_BYTES * sum(len(tally.keys) for tally in found.tallies.values())
+            expected = max(expected, int(so_far * min(data.rows / found.rows, _LEVELS_TO_COME)))
         try:
             data.require(lambda limit: survey_needs(self._recipe, data, limit, expected), purpose)
         except Error as error:

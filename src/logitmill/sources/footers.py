@@ -91,7 +91,7 @@ def _text_column(chunk: Any, page: int) -> tuple[int, int, int]:
     # Text that is stored as differences can be far longer than what it takes in the file.
     is_delta = "DELTA_BYTE_ARRAY" in chunk.encodings and chunk.is_stats_set and chunk.statistics.has_min_max
     text = max(raw, rows * len(chunk.statistics.max_raw)) if is_delta else raw
-    return 4 * rows + text, 12 * rows + 2 * text, 3 * min(raw, page)
+    return 4 * rows + text, 12 * rows + 3 * text, 3 * min(raw, page)
 
 
 def size_of(group: Any, layout: Layout, picked: Sequence[str], page: int) -> Size:

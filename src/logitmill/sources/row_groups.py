@@ -94,19 +94,20 @@ class ParquetShard:
         return 2 * max(self._size.largest, min(2 * self._stage_bytes, 2 * self._size.decoded))
 
     def costs(self) -> Costs:
-        """Whatever is in Arrow's allocator counts twice: it was measured to take 1.3 to 2.2 times what it holds."""
+        """Arrow's allocator was measured to take about twice the size of small buffers, and 1.5 times that of large."""
         size, columns, is_remote = self._size, len(self.schema), not self.pieces[0].file.is_local
         share = min(even_step(size.rows, self.batch_rows) / size.rows, 1)
         batch, arrays = int(size.decoded * share), min(len(self.pieces), 2 * _PIECES_AT_A_TIME) + 2
         common = int(size.copied * share) + max(piece.footer_bytes for piece in self.pieces)
         common += _COLUMN_OVERHEAD * columns * arrays
-        whole = 2 * size.decoded + size.largest + is_remote * 2 * size.stored + common
+        slack = 1.5 if size.decoded > MIB * columns else 2
+        whole = int(slack * size.decoded) + size.largest + is_remote * 2 * size.stored + common
         if len(self.pieces) > 1:  # They are copied into one.
             return Costs(*[whole + 2 * size.decoded] * 4)
         paged = size.pages * 8 // 5 + 2 * batch + columns * (MIB if is_remote else _OPEN_COLUMN) + common
         staged = size.decoded * 33 // 32 + self._working_bytes + common
         one_column = size.widest + int(size.largest * share)
-        return Costs(whole, paged, staged, batch * 33 // 32 + 3 * max(_SPILLED_PAGES, one_column) + common)
+        return Costs(whole, paged, staged, batch * 33 // 32 + max(3 * _SPILLED_PAGES, 2 * one_column) + common)
 
     def _joined(self, reading: Reading) -> Chunk:
         def join(parts: list[Columns]) -> Columns:

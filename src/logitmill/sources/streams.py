@@ -1,6 +1,7 @@
 """Data that can be read only once, or only slowly: Arrow streams and CSV. It is read once and spooled."""
 
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -22,6 +23,7 @@ from logitmill.sources.memory import content_checksum
 from logitmill.sources.spool import Spool, packed, restored
 
 _PART_BYTES = 2 * MIB  # The unit of the spool. It is small, so that batches can be too.
+_DUCKDB_BYTES = 44 * MIB  # What loading and starting it was measured to leave resident.
 _KEPT_SHARE = 1 / 8  # Of the memory limit.
 
 
@@ -161,11 +163,13 @@ def stream_source(stream: Any, wanted: Wanted) -> SpooledSource:
 def csv_source(files: list[File], options: CSV, wanted: Wanted, name: str) -> SpooledSource:
     source, keys = SpooledSource(name, wanted), partitions.key_types(files, wanted)
     source.files, source.paths = files, [file.path for file in files if file.is_local]
+    loading = _DUCKDB_BYTES * ("duckdb" not in sys.modules)
     source.options = repr(replace(options, path=None))
     for file in files:
         source.add(file.name, _csv_batches(source, file, options, wanted, keys))
         file.check_unchanged()
     source.finish()
+    source.memory += loading
     return source
 
 
@@ -186,7 +190,7 @@ def _csv_batches(
             shutil.copyfileobj(stack.enter_context(file.filesystem.open_input_file(path)), copy, MIB)
             copy.flush()
             path = copy.name
-        memory = wanted.memory * 3 // 4
+        memory = wanted.memory // 2  # The rest is for the parts that are kept, and for loading DuckDB.
         for batch in read_csv(
             path,
             options,
