@@ -6,11 +6,13 @@ import typer
 
 import logitmill
 from logitmill.cli.demo import demo
+from logitmill.cli.evaluate import evaluate
+from logitmill.cli.export import export
 from logitmill.cli.fit import fit
 from logitmill.cli.use import predict, show
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, fit, predict, show):
+for command in (demo, fit, predict, evaluate, show, export):
     app.command()(command)
 
 
