@@ -1,0 +1,55 @@
+"""What the client asks of the workers: once for a dataset, and once for each pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from logitmill.engine.budget import Needs
+from logitmill.engine.dataset import Dataset, Fold, merged
+from logitmill.sources.base import Source
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a worker needs to make its own `Dataset`, with the same shards as the client's."""
+
+    source: Source
+    batch_rows: int
+    prepare: Any
+    binder: Any
+    limit: int
+    keeps: bool
+    share: float  # Of the rows: about the most that one worker will be given.
+
+
+class ShardWork(Protocol[S]):
+    """Like a fold, but of whole shards."""
+
+    def of(self, data: Dataset, number: int) -> S | None: ...
+
+    def merge(self, left: S, right: S) -> S: ...
+
+
+@dataclass(frozen=True)
+class Folding(Generic[S]):
+    fold: Fold[S]
+    watch: Callable[[S], None] | None
+
+    def of(self, data: Dataset, number: int) -> S | None:
+        return merged(self.fold, map(self.fold.of, data.items(number, lambda: None)), self.watch)
+
+    def merge(self, left: S, right: S) -> S:
+        total = self.fold.merge(left, right)
+        if self.watch is not None:
+            self.watch(total)
+        return total
+
+
+@dataclass(frozen=True)
+class Pass:
+    work: ShardWork[Any]
+    needs: Needs
+    purpose: str  # Of the needs, for a refusal.
+    passes_to_come: int
