@@ -77,7 +77,7 @@ def test_other_data_and_other_settings_are_refused(t8, tmp_path):
 def test_any_file_may_be_torn(path, tmp_path):
     model = LogisticRegression(checkpoint=tmp_path)
     expected = bits(model.fit(path, "y"))
-    for file in sorted(tmp_path.iterdir()):
+    for file in sorted(tmp_path.iterdir(), reverse=True):  # A torn manifest takes the progress with it.
         file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
         assert bits(model.fit(path, "y")) == expected
         assert model.n_passes_ <= 1

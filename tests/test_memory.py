@@ -66,3 +66,11 @@ def test_memory_does_not_grow_with_the_rows(t8, tmp_path):
         assert result["first"] == pytest.approx([-math.log(3), 2 * math.log(3)], abs=0.02 / math.sqrt(rows / 8))
         added.append(result["added"])
     assert max(added) <= 48e6  # The larger file is 256 MB once decoded.
+
+
+@pytest.mark.parametrize("repeats", [125_000, 2_000_000])
+def test_streamed_standard_errors_shrink_with_the_repeats(t8, tmp_path, repeats):
+    table = pa.table({name: np.tile(t8[name].to_numpy(), repeats) for name in t8.column_names})
+    path = write(table, tmp_path / "t8", row_group_size=100_000, use_dictionary=True)
+    summary = LogisticRegression(alpha=0, std_errors="model", memory_limit="96MB").fit(path, "y").summary()
+    assert summary.table["std_error"].to_pylist() == pytest.approx(np.sqrt([4 / 3, 8 / 3]) / repeats**0.5, rel=1e-4)
