@@ -158,11 +158,11 @@ def test_one_positive_in_a_thousand_on_more_rows_than_are_sorted():
 
 def test_memory_does_not_grow_with_rows(identity, streamed, tmp_path):
     streamed(1 << 16)
-    pq.write_table(draw("ties", 50_000), path := tmp_path / "0.parquet")
-    for k in range(1, 40):
+    pq.write_table(draw("ties", 50_000).drop_columns("w"), path := tmp_path / "0.parquet")
+    for k in range(1, 200):
         (tmp_path / f"{k}.parquet").write_bytes(path.read_bytes())
     model, peaks = pickle.loads(pickle.dumps(identity)).set_params(n_jobs=1), []
-    for count in (8, 8, 40):  # The first run loads the kernels.
+    for count in (1, 50, 200):  # The first run loads the kernels. By the second, batches have their full size.
         tracemalloc.start()
         assert model.evaluate([tmp_path / f"{k}.parquet" for k in range(count)], "y").rows == 50_000 * count
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -224,9 +224,10 @@ def test_weights_and_trials_equal_repeated_rows(identity):
 def test_an_offset_is_found_by_its_training_name_and_class_weights_play_no_part():
     table = draw("smooth", 2000)
     model = LogisticRegression(class_weight={1: 5}).fit(table, "y", offset="w")
-    y, p = table["y"].to_numpy(), expit(model.intercept_ + model.coef_[0] * table["x"] + table["w"])
+    y, margin = table["y"].to_numpy(), model.intercept_ + model.coef_[0] * table["x"] + table["w"]
+    loss = np.mean(np.logaddexp(0, margin) - y * margin)  # Some probabilities round to 1, so they will not do.
     found = model.evaluate(table, "y")
-    assert (found.log_loss, found.auc) == pytest.approx((sk.log_loss(y, p), sk.roc_auc_score(y, p)))
+    assert (found.log_loss, found.auc) == pytest.approx((loss, sk.roc_auc_score(y, margin)))
 
 
 def test_filtered_and_unlabelled_rows_are_left_out(identity, tmp_path):

@@ -117,7 +117,7 @@ def calibration(
     ax.plot([0, 1], [0, 1], **GUIDE)
     limits = -0.02 * top, min(1.08 * top, 1.02)
     ax.set(xlim=limits, ylim=limits)
-    legend(ax, entries, "upper left")
+    legend(ax, entries)
     return ax
 
 
@@ -147,7 +147,7 @@ def sigmoid(
     entries.append((ax.plot(margins, _probability(margins), color=GREY)[0], "model"))
     if is_single:
         ax.axvspan(reach[-1], margins[-1], color=ORANGE, alpha=0.07, linewidth=0)
-        corner = [margins[0], reach[-1], reach[-1]], [cut, cut, _UNIT_RANGE[0]]
+        corner = np.array([[margins[0], reach[-1], reach[-1]], [cut, cut, _UNIT_RANGE[0]]])
         entries.append((ax.plot(*corner, "--", color=ORANGE, linewidth=1.1)[0], f"threshold {cut:g}"))
     ax.set(xlim=(margins[0], margins[-1]), ylim=_UNIT_RANGE)
     legend(ax, entries, "upper left")
@@ -224,8 +224,10 @@ def penalty_path(fitted: Any, ax: "Axes | None" = None, *, most: int = 6) -> "Ax
             continue
         owner = f"{shortened(model.classes.values[k], 10)}: " * (model.classes.outputs > 1)
         (line,) = ax.plot(path.alphas, effects[:, place], color=PALETTE[place % len(PALETTE)])
-        entries.append((line, owner + shortened(model.terms[j], 20)))
-    legend(ax, [*entries, chosen])
+        entries.append((line, owner + shortened(model.terms[j], 22 - len(owner))))
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.4 * (high - low))  # Room for the legend.
+    legend(ax, [*entries, chosen], "upper center", columns=2)
     return ax
 
 

@@ -59,7 +59,7 @@ def evaluate(
     from logitmill.engine.machine import thread_count
     from logitmill.fitting.settings import checked_number, resolve_limit
     from logitmill.inputs import checked_roles
-    from logitmill.model import Model
+    from logitmill.model_file import load_model
     from logitmill.outputs import check_writable
     from logitmill.prediction import Resources
     from logitmill.report import require_libraries, write_report
@@ -70,7 +70,7 @@ def evaluate(
     if report is not None:
         require_libraries()
         check_writable(report, [model_file])
-    model = Model.load(model_file)
+    model = load_model(model_file)
     given = {"label": label, "weight": sample_weight, "offset": offset, "trials": trials}
     roles = checked_roles(**_roles(model.record.roles, given, unweighted))
     resources = Resources(resolve_limit(memory_limit), thread_count(n_jobs), progress)

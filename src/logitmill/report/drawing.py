@@ -41,10 +41,12 @@ def shortened(text: object, most: int = 24) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
 
 
-def legend(ax: "Axes", entries: Sequence[tuple[Any, str]], place: Any = "best") -> None:
+def legend(ax: "Axes", entries: Sequence[tuple[Any, str]], place: Any = "best", columns: int = 1) -> None:
     """Labels go in afterwards, as matplotlib would hide one that begins with an underscore."""
     if entries:
-        box = ax.legend([handle for handle, _ in entries], ["-"] * len(entries), loc=place, fontsize="small")
+        box = ax.legend(
+            [handle for handle, _ in entries], ["-"] * len(entries), loc=place, ncols=columns, fontsize="small"
+        )
         box.get_frame().set_linewidth(0)
         for text, (_, label) in zip(box.get_texts(), entries, strict=True):
             text.set(text=label, **LITERAL)

@@ -36,7 +36,7 @@ def _prediction_pictures(metrics: Metrics) -> list[Picture]:
         return f"{text} {if_binary if metrics.is_binary else if_softmax}"
 
     classes = "Each class" if len(metrics.classes) <= len(PALETTE) else f"Each of the {len(PALETTE)} commonest classes"
-    captions = {
+    captions: dict[tuple[Any, str], str] = {
         (plots.roc, "ROC"): caption(
             "The share of positives found, against the share of false alarms.",
             "The diagonal is chance.",
@@ -65,7 +65,9 @@ def _model_pictures(metrics: Metrics, has_errors: bool) -> list[Picture]:
     from logitmill import plots
 
     model, count = metrics.model, _coefficient_count(metrics.model)
-    which = f"The {_PLOTTED_TERMS} of {count:,} that move the margin most" if count > _PLOTTED_TERMS else "By effect"
+    which = (
+        f"The {_PLOTTED_TERMS} of {count:,} that move the margin most" if count > _PLOTTED_TERMS else "Strongest first"
+    )
     errors = ", with 95% intervals." if has_errors else ". The model was fitted without standard errors."
     ending = "The fit converged." if model.record.converged else "The fit has not converged."
     pictures = [
@@ -108,9 +110,10 @@ def _term_table(terms: list[Term]) -> Table:
 
 
 def _thresholds(metrics: Metrics) -> list[float]:
-    """The chosen one, among round ones that suit the rate of the positive class."""
-    scale = 10.0 ** math.ceil(math.log10(min(max(metrics.of_class().observed_rate * 5, 1e-6), 1)))
-    return sorted({metrics.threshold, *(float(f"{scale * step:.1g}") for step in (0.1, 0.3, 0.5, 0.7, 0.9))})
+    """The chosen one, among round ones that flag about a half, a fifth, a tenth, 5% and 2% of the rows."""
+    bins = metrics.calibration(100, "quantile")
+    places = bins.weight.cumsum().searchsorted([metrics.weight * share for share in (0.5, 0.8, 0.9, 0.95, 0.99)])
+    return sorted({metrics.threshold, *(float(f"{edge:.2g}") for edge in bins.low[places])})
 
 
 def _contents(metrics: Metrics) -> dict[str, Any]:
