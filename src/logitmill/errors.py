@@ -1,10 +1,13 @@
 """The errors and warnings that users see."""
 
-import difflib
+import functools
 import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, TypeVar
+
+Raised = TypeVar("Raised", bound=Exception)
 
 
 class Error(ValueError):
@@ -27,12 +30,32 @@ class ConvergenceWarning(LogitmillWarning):
     """A fit stopped short of the optimum."""
 
 
+class DataConversionWarning(UserWarning):
+    """The data had to change its shape to be used."""
+
+
+@functools.cache
+def _joined(ours: type, theirs: type) -> Any:
+    members = {"__module__": __name__, "__reduce__": lambda raised: (ours, raised.args)}
+    return type(ours.__name__, (ours, theirs), members)
+
+
+def _also_theirs(kind: type[Raised]) -> type[Raised]:
+    """Where scikit-learn is in use, code that catches or filters its type of this name gets ours too."""
+    theirs = getattr(sys.modules.get("sklearn.exceptions"), kind.__name__, None)
+    return kind if theirs is None else _joined(kind, theirs)
+
+
+def not_fitted(estimator: str) -> NotFittedError:
+    return _also_theirs(NotFittedError)(f"This {estimator} is not fitted yet. Call fit first.")
+
+
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn at the line that called into the package."""
     package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, _also_theirs(category), stacklevel=level)
 
 
 def listed(values: Iterable[object], most: int = 8) -> str:
@@ -44,6 +67,8 @@ def listed(values: Iterable[object], most: int = 8) -> str:
 
 def nearest(name: str, known: Iterable[str]) -> list[str]:
     """The known names that look most like a mistyped one."""
+    import difflib
+
     by_folded = {other.casefold(): other for other in known}
     return [by_folded[match] for match in difflib.get_close_matches(name.casefold(), by_folded, 5, 0.0)]
 

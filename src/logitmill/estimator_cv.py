@@ -12,18 +12,19 @@ from logitmill.encoding.features import Features
 from logitmill.encoding.recipe import Roles
 from logitmill.engine.journal import digest
 from logitmill.errors import Error
-from logitmill.estimator import LogisticRegression, training_roles
+from logitmill.estimator import LogisticRegression
 from logitmill.fitting import folds
 from logitmill.fitting.folds import Holdout, Splits, TimeFolds
 from logitmill.fitting.holdout import holdout_losses
 from logitmill.fitting.path import fit_path
 from logitmill.fitting.session import Session, training
 from logitmill.fitting.settings import Settings, checked_number
+from logitmill.inputs import training_roles
 from logitmill.kernels.columns import Array
 from logitmill.model import PenaltyPath
 from logitmill.outputs import Path
 from logitmill.sources.csv import CSV
-from logitmill.sources.opening import is_path
+from logitmill.sources.opening import is_path, may_hold_credentials
 
 
 class LogisticRegressionCV(LogisticRegression):
@@ -70,6 +71,12 @@ class LogisticRegressionCV(LogisticRegression):
     cv: Any
     one_standard_error: bool
 
+    def _shareable_params(self) -> dict[str, Any]:
+        params = super()._shareable_params()
+        if isinstance(self.cv, Holdout) and may_hold_credentials(self.cv.data):
+            params["cv"] = replace(self.cv, data=None)
+        return params
+
     def _settings(self) -> Settings:
         settings = Settings.checked(LogisticRegression().get_params() | self.get_params())
         if settings.solver is not None:
@@ -78,6 +85,10 @@ class LogisticRegressionCV(LogisticRegression):
             self.cv, str
         ):
             folds.check_fold_count(self.cv, 2)
+        if isinstance(self.cv, Holdout) and self.cv.data is None:
+            raise Error(
+                "cv is a Holdout with no data. A pickle leaves out data that may hold credentials: set it again."
+            )
         self._alphas()
         return settings
 
@@ -135,8 +146,8 @@ class LogisticRegressionCV(LogisticRegression):
             holdout = partial(holdout_losses, session, cv) if isinstance(cv, Holdout) else None
             if holdout is not None:
                 holdout(None)
-            self._model = fit_path(session, alphas, self._splits(session, pairs), holdout, self.one_standard_error)
-            self._inputs = tuple(session.data.source.paths)
+            model = fit_path(session, alphas, self._splits(session, pairs), holdout, self.one_standard_error)
+            self._adopt(model, session.data.source.paths)
         return self
 
     @property

@@ -14,15 +14,11 @@ from logitmill.encoding.classes import Classes
 from logitmill.encoding.extract import extract
 from logitmill.encoding.recipe import Recipe, Roles, natural_kind
 from logitmill.encoding.rows import Chunk, Rows
-from logitmill.errors import Error, no_such_column, warn
+from logitmill.errors import DataConversionWarning, Error, no_such_column, warn
 from logitmill.sources.base import Source, Wanted
 from logitmill.sources.filters import RowFilter
-from logitmill.sources.memory import as_column, column_type
+from logitmill.sources.memory import as_column, by_columns_if_small, column_type
 from logitmill.sources.opening import open_source
-
-
-class DataConversionWarning(UserWarning):
-    """scikit-learn's checks look for a warning of this name."""
 
 
 def _role_values(role: str, given: Any) -> Any:
@@ -45,6 +41,12 @@ def _role_values(role: str, given: Any) -> Any:
 
 def checked_roles(**given: Any) -> Roles:
     return Roles(**{role: _role_values(role, values) for role, values in given.items()})
+
+
+def training_roles(given: dict[str, Any]) -> Roles:
+    if given["label"] is None:
+        raise Error("This requires y to be passed, but the target y is None. Give a column's name, or an array.")
+    return checked_roles(**given)
 
 
 def _check_roles(roles: Roles, source: Source) -> None:
@@ -74,6 +76,8 @@ def opened(X: Any, wanted: Wanted, roles: Roles) -> Iterator[Source]:
         picked.update(chosen := wanted.pick(names, where))
         return chosen
 
+    if roles.label is not None:
+        X = by_columns_if_small(X, wanted.memory)
     with closing(open_source(X, dataclasses.replace(wanted, pick=pick))) as source:
         source.filter_only = source.schema.keys() - picked
         _check_roles(roles, source)

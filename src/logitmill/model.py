@@ -1,25 +1,17 @@
-"""A fitted model, which never changes, and its file."""
+"""A fitted model, which never changes."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from logitmill.archive import NewerVersionError, read_archive, write_archive
 from logitmill.encoding.blocks import Category
 from logitmill.encoding.classes import Classes
-from logitmill.encoding.features import Features
-from logitmill.encoding.layout import ENCODING_TYPES, Encoding
-from logitmill.errors import Error
+from logitmill.encoding.layout import Encoding
 from logitmill.inference.results import Likelihood, Uncertainty
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
-from logitmill.outputs import Path, atomic
-from logitmill.solvers.options import GD, SGD
-
-_KIND, VERSION = "logitmill model", 1
 
 
 @dataclass(frozen=True)
@@ -89,54 +81,3 @@ class Model:
     @cached_property
     def terms(self) -> list[str]:
         return self.encoding.term_names()
-
-    def save(self, path: Path, inputs: tuple[str, ...] = ()) -> None:
-        with atomic(path, inputs) as file:
-            write_archive(file, _KIND, VERSION, self)
-
-    @staticmethod
-    def load(path: Path) -> "Model":
-        name = repr(os.fspath(path))
-        try:
-            with open(os.path.expanduser(path), "rb") as file:
-                try:
-                    model = read_archive(
-                        file,
-                        _KIND,
-                        VERSION,
-                        (
-                            *ENCODING_TYPES,
-                            Classes,
-                            Model,
-                            Record,
-                            Step,
-                            PenaltyPath,
-                            Likelihood,
-                            Uncertainty,
-                            Features,
-                            GD,
-                            SGD,
-                        ),
-                    )
-                    _check(model)
-                except NewerVersionError as error:
-                    raise Error(f"The model {name} {error}. Upgrade logitmill.") from None
-                except Exception as error:
-                    raise Error(f"{name} is not a logitmill model, or it is damaged ({error!r}).") from error
-        except OSError as error:
-            raise Error(f"Cannot read the model {name}: {error.strerror}.") from error
-        checked: Model = model
-        return checked
-
-
-def _check(model: Model) -> None:
-    """Kernels trust their arguments, so a file's arrays must agree before any reaches one."""
-    encoding, shape = model.encoding, (model.classes.outputs, model.encoding.n_slots)
-    is_sound = isinstance(model, Model) and isinstance(model.record, Record) and encoding.is_consistent()
-    is_sound &= model.coef.shape == shape and model.coef.dtype == np.float64 and model.coef.flags.c_contiguous
-    if (path := model.path) is not None:
-        count = len(path.alphas)
-        is_sound &= path.coef.shape == (count, *shape) and len(path.scores) == count and 0 <= path.best < count
-    is_sound &= model.uncertainty is None or model.uncertainty.is_consistent(*shape)
-    if not (is_sound and len(model.classes.values) >= 2 and np.isfinite(model.coef).all()):
-        raise ValueError("its parts do not agree")

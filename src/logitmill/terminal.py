@@ -9,15 +9,21 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
-def columns(rows: list[list[str]], left: int = 1) -> list[str]:
-    """Lines of a plain table. The first `left` columns are aligned left, and the rest right."""
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
     from rich.cells import cell_len
 
+    return cell_len(text)
+
+
+def columns(rows: list[list[str]], left: int = 1) -> list[str]:
+    """Lines of a plain table. The first `left` columns are aligned left, and the rest right."""
     rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 
     def padded(k: int, cell: str) -> str:
-        gap = " " * (widths[k] - cell_len(cell))
+        gap = " " * (widths[k] - _width(cell))
         return cell + gap if k < left else gap + cell
 
     return ["  ".join(padded(k, cell) for k, cell in enumerate(row)).rstrip() for row in rows]

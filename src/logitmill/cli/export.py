@@ -1,5 +1,6 @@
 """logitmill export."""
 
+import json
 from enum import StrEnum
 from typing import Annotated
 
@@ -30,11 +31,14 @@ def export(
         str | None,
         Option(metavar="CLASS", help="For sql: the class whose probability it gives. By default the positive one."),
     ] = None,
+    as_json: shared.Json = False,
 ) -> None:
     """Write a model, with its encoding, in a form that runs without logitmill.
 
     \b
-    logitmill export clicks.model --format sql --dialect postgresql --output score.sql
+    Examples:
+      logitmill export clicks.model --format onnx --output clicks.onnx
+      logitmill export clicks.model --format sql --dialect sqlite --output p.sql
     """
     from logitmill import load
     from logitmill.outputs import atomic
@@ -47,3 +51,5 @@ def export(
         content = text.encode() + b"\n"
     with atomic(output, [model_file]) as file:
         file.write(content)
+    if as_json:
+        print(json.dumps({"output": output, "format": format.value, "bytes": len(content)}))

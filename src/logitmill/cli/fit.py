@@ -1,6 +1,5 @@
 """logitmill fit."""
 
-import json
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,14 +7,15 @@ import typer
 from typer import Option
 
 from logitmill.cli import options as shared
-from logitmill.cli.options import as_usage, assignments, data_source
-from logitmill.terminal import columns
+from logitmill.cli.help import COLUMNS, FOLDS, INFERENCE, PENALTY, RESOURCES, ROWS, SOLVER
+from logitmill.cli.options import as_usage, assignments, data_source, option
+from logitmill.cli.use import print_model
 
 if TYPE_CHECKING:
     from logitmill import LogisticRegression
 
 NOT_CONVERGED = 3
-_MOST_NOTES = 200
+Texts = list[str] | None
 
 
 class SolverName(StrEnum):
@@ -45,12 +45,8 @@ class WeightType(StrEnum):
     sampling = "sampling"
 
 
-def _column(text: str) -> Any:
-    return Option(metavar="COLUMN", help=text)
-
-
-def _each(metavar: str, text: str, *names: str) -> Any:
-    return Option(*names, metavar=metavar, help=f"{text} Repeatable.")
+def _each(section: str, metavar: str, text: str, *names: str) -> Any:
+    return option(section, metavar, f"{text} Repeatable.", *names)
 
 
 def _interval(text: str) -> tuple[float | None, float | None]:
@@ -112,53 +108,62 @@ def _estimator(given: dict[str, Any]) -> "LogisticRegression":
 
 def fit(
     data: shared.Data,
-    label: Annotated[str, _column("The column to predict.")],
+    label: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
     output: Annotated[str | None, Option(metavar="MODEL", help="Where to save the model.")] = None,
-    positive: Annotated[str | None, Option(help="The label whose odds to model. [default: the last]")] = None,
-    alpha: Annotated[float | None, Option(help="The strength of the penalty. 0 is none. [default: 1]")] = None,
-    l1_ratio: Annotated[float, Option(help="0 is ridge, 1 is the lasso.")] = 0.0,
-    standardize: Annotated[bool, Option("--standardize", help="Penalise per standard deviation.")] = False,
-    unpenalized: Annotated[list[str] | None, _each("NAME", "A column or term that the penalty spares.")] = None,
-    bounds: Annotated[list[str] | None, _each("NAME=LOW:HIGH", "Bounds on a coefficient, such as debt=0: .")] = None,
-    fit_intercept: Annotated[bool, Option(help="Whether the model has an intercept.")] = True,
-    features: Annotated[list[str] | None, _each("COLUMN", "Use only these columns.", "--features", "--columns")] = None,
-    exclude: Annotated[list[str] | None, _each("COLUMN", "Leave a column out.")] = None,
-    categorical: Annotated[list[str] | None, _each("COLUMN", "Take a column's numbers as levels.")] = None,
-    reference: Annotated[list[str] | None, _each("COLUMN=LEVEL", "Measure the other levels from this one.")] = None,
-    hashed: Annotated[list[str] | None, _each("COLUMN=BUCKETS", "Hash a column's levels.")] = None,
-    crosses: Annotated[list[str] | None, _each("A:B", "Cross two columns.", "--crosses", "--cross")] = None,
-    bins: Annotated[list[str] | None, _each("COLUMN=COUNT", "Cut a number at its quantiles.")] = None,
-    min_count: Annotated[float, Option(help="Pool the levels that have fewer rows.")] = 0,
-    missing: Annotated[Missing, Option(help="What to do about a null or NaN in a number.")] = Missing.mean,
-    sample_weight: Annotated[str | None, _column("Each row's weight.")] = None,
-    class_weight: Annotated[list[str] | None, _each("LABEL=WEIGHT", "A class's weight, or the word balanced.")] = None,
-    offset: shared.Offset = None,
-    trials: Annotated[str | None, _column("With it, the label counts successes among these trials.")] = None,
-    groups: Annotated[str | None, _column("The cluster that each row belongs to.")] = None,
-    std_errors: Annotated[
-        StdErrors | None, Option(help="With --alpha 0: standard errors. With --groups, robust ones are clustered.")
+    positive: Annotated[
+        str | None, Option(metavar="LABEL", help="The label whose odds to model. [default: the last]")
     ] = None,
-    weight_type: Annotated[WeightType | None, Option(help="What weights mean, which standard errors need.")] = None,
-    firth: Annotated[bool, Option("--firth", help="With --alpha 0: Firth's bias reduction.")] = False,
-    cv: Annotated[int | None, Option(metavar="FOLDS", help="Choose alpha by cross-validation.")] = None,
-    cv_time: Annotated[str | None, _column("With --cv: test each fold on later rows, by this column.")] = None,
-    alphas: Annotated[list[float] | None, _each("A", "With --cv: a candidate. [default: a grid of 30]")] = None,
+    alpha: Annotated[float | None, option(PENALTY, "A", "Its strength: 1 / C, or 0 for none. [default: 1]")] = None,
+    l1_ratio: Annotated[float, option(PENALTY, "SHARE", "0 is ridge, 1 is the lasso.")] = 0.0,
+    standardize: Annotated[bool, option(PENALTY, None, "Penalise per standard deviation.", "--standardize")] = False,
+    unpenalized: Annotated[Texts, _each(PENALTY, "NAME", "A column or term that it spares.")] = None,
+    bounds: Annotated[Texts, _each(PENALTY, "NAME=LOW:HIGH", "Bound a coefficient. Either end may be empty.")] = None,
+    features: Annotated[Texts, _each(COLUMNS, "COLUMN", "Use only these columns.", "--features", "--columns")] = None,
+    exclude: Annotated[Texts, _each(COLUMNS, "COLUMN", "Leave a column out.")] = None,
+    categorical: Annotated[Texts, _each(COLUMNS, "COLUMN", "Take a column's numbers as levels.")] = None,
+    reference: Annotated[Texts, _each(COLUMNS, "COLUMN=LEVEL", "Measure the other levels from this one.")] = None,
+    hashed: Annotated[Texts, _each(COLUMNS, "COLUMN=BUCKETS", "Hash a column's levels.")] = None,
+    crosses: Annotated[Texts, _each(COLUMNS, "A:B", "Cross two columns.", "--crosses", "--cross")] = None,
+    bins: Annotated[Texts, _each(COLUMNS, "COLUMN=COUNT", "Cut a number at its quantiles.")] = None,
+    min_count: Annotated[float, option(COLUMNS, "ROWS", "Pool the levels that have fewer rows.")] = 0,
+    missing: Annotated[Missing, option(COLUMNS, None, "What to do about a null or NaN in a number.")] = Missing.mean,
+    fit_intercept: Annotated[bool, option(COLUMNS, None, "Whether the model has an intercept.")] = True,
+    sample_weight: Annotated[str | None, option(ROWS, "COLUMN", "Each row's weight.")] = None,
+    class_weight: Annotated[Texts, _each(ROWS, "LABEL=WEIGHT", "A class's weight, or the word balanced.")] = None,
+    offset: Annotated[str | None, option(ROWS, "COLUMN", "Added to each row's margin.")] = None,
+    trials: Annotated[str | None, option(ROWS, "COLUMN", "The label counts successes among these trials.")] = None,
+    std_errors: Annotated[StdErrors | None, option(INFERENCE, None, "Standard errors. They need --alpha 0.")] = None,
+    groups: Annotated[
+        str | None, option(INFERENCE, "COLUMN", "Each row's cluster, for robust errors and for the folds of --cv.")
+    ] = None,
+    weight_type: Annotated[WeightType | None, option(INFERENCE, None, "What weights mean to the errors.")] = None,
+    firth: Annotated[bool, option(INFERENCE, None, "Firth's bias reduction. It needs --alpha 0.", "--firth")] = False,
+    cv: Annotated[int | None, option(FOLDS, "FOLDS", "Choose alpha by the log-loss of held-out rows.")] = None,
+    cv_time: Annotated[str | None, option(FOLDS, "COLUMN", "Test each fold on later rows, by this column.")] = None,
+    alphas: Annotated[
+        list[float] | None, option(FOLDS, "A", "A candidate. Repeatable. [default: 30 on a grid]")
+    ] = None,
     one_standard_error: Annotated[
-        bool, Option("--one-standard-error", help="With --cv: take the largest alpha that is nearly as good.")
+        bool, option(FOLDS, None, "Take the largest alpha that is nearly as good.", "--one-standard-error")
     ] = False,
-    solver: Annotated[SolverName, Option(help="auto finds the exact optimum.")] = SolverName.auto,
-    tol: Annotated[float, Option(help="Stop this many standard errors from the optimum.")] = 0.01,
-    max_iter: Annotated[int | None, Option(help="The most steps, or for sgd, epochs.")] = None,
-    learning_rate: Annotated[float | None, Option(help="gd and sgd: follow the textbook rule at this rate.")] = None,
-    batch_size: Annotated[int | None, Option(help="sgd: rows in a step.")] = None,
-    shuffle: Annotated[bool | None, Option("--shuffle/--no-shuffle", help="sgd: shuffle each epoch.")] = None,
-    schedule: Annotated[Schedule | None, Option(help="sgd: how the rate changes.")] = None,
-    average: Annotated[bool | None, Option("--average/--no-average", help="sgd: average the iterates.")] = None,
-    early_stopping: Annotated[float | None, Option(help="sgd: stop at this relative gap. 0 never does.")] = None,
-    random_state: Annotated[int, Option(help="The seed of shuffles and folds.")] = 0,
+    solver: Annotated[SolverName, option(SOLVER, None, "auto finds the exact optimum.")] = SolverName.auto,
+    tol: Annotated[float, option(SOLVER, "ERRORS", "Stop this many standard errors from the optimum.")] = 0.01,
+    max_iter: Annotated[int | None, option(SOLVER, "N", "The most steps, or for sgd, epochs.")] = None,
+    learning_rate: Annotated[float | None, option(SOLVER, "RATE", "gd, sgd: the textbook rule at this rate.")] = None,
+    batch_size: Annotated[int | None, option(SOLVER, "ROWS", "sgd: rows in a step.")] = None,
+    shuffle: Annotated[bool | None, option(SOLVER, None, "sgd: shuffle each epoch.", "--shuffle/--no-shuffle")] = None,
+    schedule: Annotated[Schedule | None, option(SOLVER, None, "sgd: how the rate changes.")] = None,
+    average: Annotated[
+        bool | None, option(SOLVER, None, "sgd: average the iterates.", "--average/--no-average")
+    ] = None,
+    early_stopping: Annotated[
+        float | None, option(SOLVER, "GAP", "sgd: stop at this relative gap. 0 never does.")
+    ] = None,
+    random_state: Annotated[int, option(SOLVER, "SEED", "The seed of shuffles and folds.")] = 0,
     memory_limit: shared.MemoryLimit = None,
     n_jobs: shared.Jobs = None,
-    checkpoint: Annotated[str | None, Option(metavar="DIR", help="The same command continues from here.")] = None,
+    checkpoint: Annotated[str | None, option(RESOURCES, "DIR", "The same command continues from here.")] = None,
+    scheduler: shared.Scheduler = None,
     delimiter: shared.Delimiter = None,
     decimal: shared.Decimal = None,
     thousands: shared.Thousands = None,
@@ -174,11 +179,14 @@ def fit(
     """Fit a model, and print how each column was taken and the coefficients.
 
     \b
-    logitmill fit clicks/ --label clicked --output clicks.model --memory-limit 512MB
-    logitmill fit loans.csv --label default --positive Yes --alpha 0 --std-errors robust --exclude id
-    logitmill fit 'logs/*.parquet' --label y --l1-ratio 1 --standardize --cv 5
+    Examples:
+      logitmill fit clicks/ --label clicked --output clicks.model
+      logitmill fit 'logs/*.parquet' --label y --memory-limit 512MB --cv 5
+      logitmill fit loans.csv --label default --positive Yes --exclude id \\
+          --alpha 0 --std-errors robust
     """
     given = dict(locals())
+    from logitmill.cluster.connection import connected
     from logitmill.outputs import check_writable
 
     if cv is None and not alphas and (cv_time is not None or one_standard_error):
@@ -189,16 +197,11 @@ def fit(
     if output is not None:
         check_writable(output)
     roles = {"label": label, "weight": sample_weight, "offset": offset, "trials": trials, "group": groups}
-    model._fit(data_source(data, given), None, output, roles)
+    source = data_source(data, given)
+    with connected(scheduler) as client:
+        model.set_params(client=client)._fit(source, None, output, roles)
     if output is not None:
         model.save(output)
-    summary = model.summary()
-    if as_json:
-        print(json.dumps(summary.to_dict()))
-    else:
-        notes = summary.column_notes()
-        if len(notes) > _MOST_NOTES:
-            notes[_MOST_NOTES:] = [["...", f"{len(notes) - _MOST_NOTES:,} more, which --json lists"]]
-        print(*columns([["column", "taken as"], *notes], left=2), "", summary, sep="\n")
+    print_model(model.summary(), as_json)
     if not model.converged_:
         raise typer.Exit(NOT_CONVERGED)

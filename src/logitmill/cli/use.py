@@ -1,12 +1,27 @@
 """logitmill predict and logitmill show."""
 
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from logitmill.cli import options as shared
 from logitmill.terminal import columns, printable
+
+if TYPE_CHECKING:
+    from logitmill.summary import Summary
+
+_MOST_NOTES = 200
+
+
+def print_model(summary: "Summary", as_json: bool, most_notes: int | None = _MOST_NOTES) -> None:
+    if as_json:
+        print(json.dumps(summary.to_dict()))
+        return
+    notes = summary.column_notes()
+    if most_notes is not None and len(notes) > most_notes:
+        notes[most_notes:] = [["...", f"{len(notes) - most_notes:,} more, which --json lists"]]
+    print(*columns([["column", "taken as"], *notes], left=2), "", summary, sep="\n")
 
 
 def predict(
@@ -14,10 +29,14 @@ def predict(
     data: shared.Data,
     output: Annotated[str, Option(metavar="FILE", help="The Parquet file to write.")],
     keep: Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy a column to the output. Repeatable.")] = None,
-    threshold: Annotated[float, Option(min=0, max=1, help="Predict the positive class above this.")] = 0.5,
+    reasons: Annotated[
+        int, Option(metavar="N", help="Add the N columns that move each row's margin most, and by how much.")
+    ] = 0,
+    threshold: Annotated[float, Option(metavar="P", help="Predict the positive class above this.")] = 0.5,
     offset: shared.Offset = None,
     memory_limit: shared.MemoryLimit = None,
     n_jobs: shared.Jobs = None,
+    scheduler: shared.Scheduler = None,
     delimiter: shared.Delimiter = None,
     decimal: shared.Decimal = None,
     thousands: shared.Thousands = None,
@@ -33,16 +52,26 @@ def predict(
     """Write each row's probability and predicted class to Parquet, in row order.
 
     \b
-    logitmill predict clicks.model today/ --output scores.parquet --keep user_id
+    Examples:
+      logitmill predict clicks.model today/ --output scores.parquet --keep id
+      logitmill predict loans.model new.csv --output why.parquet --reasons 3
     """
     source = shared.data_source(data, locals())
     from logitmill import load
+    from logitmill.cluster.connection import connected
+    from logitmill.fitting.settings import checked_count, checked_number
     from logitmill.outputs import check_writable
 
     shared.check_resources(memory_limit, n_jobs)
-    check_writable(output, [model_file])
+    with shared.as_usage():
+        checked_number("threshold", threshold, 1)
+        checked_count("reasons", reasons)
+    if scheduler is None:  # A cluster writes a folder.
+        check_writable(output, [model_file])
     model = load(model_file).set_params(memory_limit=memory_limit, n_jobs=n_jobs, progress=progress)
-    rows = model.predict_to(source, output, keep or (), threshold=threshold, offset=offset)
+    with connected(scheduler) as client:
+        model.set_params(client=client)
+        rows = model.predict_to(source, output, keep or (), reasons, threshold=threshold, offset=offset)
     positive = model.classes_.tolist()[1] if len(model.classes_) == 2 else None
     if as_json:
         print(json.dumps({"rows": rows, "output": output, "positive": positive}))
@@ -55,21 +84,20 @@ def show(
     model_file: shared.ModelFile,
     every_term: Annotated[bool, Option("--all", help="Print every term, however many.")] = False,
     base: Annotated[str | None, Option(metavar="LABEL", help="Softmax: measure the other classes from this.")] = None,
-    level: Annotated[float, Option(help="The coverage of the intervals.")] = 0.95,
+    level: Annotated[float, Option(metavar="SHARE", help="The coverage of the intervals.")] = 0.95,
     as_json: shared.Json = False,
 ) -> None:
     """Print a saved model.
 
     \b
-    logitmill show clicks.model
+    Examples:
+      logitmill show clicks.model
+      logitmill show loans.model --level 0.99 --json
     """
-    from logitmill.model import Model
+    from logitmill.model_file import load_model
     from logitmill.summary import Summary
 
-    model = Model.load(model_file)
+    model = load_model(model_file)
     with shared.as_usage():
         summary = Summary(model, None, base, level) if every_term else Summary(model, base=base, level=level)
-    if as_json:
-        print(json.dumps(summary.to_dict()))
-    else:
-        print(*columns([["column", "taken as"], *summary.column_notes()], left=2), "", summary, sep="\n")
+    print_model(summary, as_json, None if every_term else _MOST_NOTES)

@@ -1,6 +1,8 @@
 """A fit's settings, checked before any data is read."""
 
+import functools
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
@@ -8,25 +10,27 @@ from typing import Any
 
 import numpy as np
 
+from logitmill.cluster.connection import checked_client, worker_limit
 from logitmill.encoding.features import Features
 from logitmill.engine.machine import available_memory, parse_size, thread_count
 from logitmill.errors import Error, listed
+from logitmill.migration import SOLVER_ADVICE, THEIR_SOLVERS
 from logitmill.solvers.options import GD, SGD
 
-_THEIR_EXACT_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
-_NO_EFFECT_ON_RESULT = (
-    "max_iter",
-    "memory_limit",
-    "n_jobs",
-    "checkpoint",
-    "client",
-    "progress",
-    "warm_start",
-)
+NO_EFFECT_ON_RESULT = ("max_iter", "memory_limit", "n_jobs", "checkpoint", "client", "progress", "warm_start")
+_MEMORY_READINGS_PER_SECOND = 20
 
 
-def resolve_limit(memory_limit: Any) -> int:
-    return available_memory() // 2 if memory_limit is None else parse_size(memory_limit)
+@functools.lru_cache(maxsize=1)
+def _available_at(_moment: int) -> int:
+    """Asking takes a good part of a small fit, so calls in quick succession share one answer."""
+    return available_memory()
+
+
+def resolve_limit(memory_limit: Any, client: Any = None) -> int:
+    if memory_limit is not None:
+        return parse_size(memory_limit)
+    return worker_limit(client) or _available_at(int(time.monotonic() * _MEMORY_READINGS_PER_SECOND)) // 2
 
 
 def checked_number(name: str, value: Any, highest: float = math.inf) -> float:
@@ -41,13 +45,17 @@ def checked_number(name: str, value: Any, highest: float = math.inf) -> float:
     return float(value)
 
 
+def checked_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 0:
+        raise Error(f"{name} must be a whole number, 0 or more, not {value!r}.")
+    return int(value)
+
+
 def _solver(solver: Any) -> GD | SGD | None:
     if isinstance(solver, GD | SGD):
         return solver
-    if solver in _THEIR_EXACT_SOLVERS:
-        raise Error(
-            f"solver={solver!r} is scikit-learn's. Write solver='auto', or leave it out: it finds the same optimum."
-        )
+    if solver in THEIR_SOLVERS:
+        raise Error(f"For scikit-learn's solver={solver!r}, {SOLVER_ADVICE}.")
     if solver not in ("auto", "gd", "sgd"):
         raise Error(f"solver must be 'auto', 'gd', 'sgd', GD(...) or SGD(...), not {solver!r}.")
     return GD() if solver == "gd" else SGD() if solver == "sgd" else None
@@ -127,6 +135,11 @@ class Settings:
 
     def __post_init__(self) -> None:
         """Standard errors and Firth's correction hold only at an exact optimum that nothing else restrains."""
+        if self.client is not None and isinstance(self.solver, SGD):
+            raise Error(
+                "SGD (solver='sgd', or partial_fit) takes rows one after another, so it cannot use a client. "
+                "Use fit with solver='auto', which needs only a few passes."
+            )
         if self.std_errors is None and not self.firth:
             return
         option = "firth" if self.firth else "std_errors"
@@ -175,17 +188,17 @@ class Settings:
             std_errors=_choice("std_errors", given["std_errors"], "model", "robust"),
             weight_type=_choice("weight_type", given["weight_type"], "frequency", "sampling"),
             firth=_flag("firth", given["firth"]),
-            memory_limit=resolve_limit(given["memory_limit"]),
+            memory_limit=resolve_limit(given["memory_limit"], given["client"]),
             n_jobs=thread_count(given["n_jobs"]),
             checkpoint=given["checkpoint"],
-            client=given["client"],
+            client=checked_client(given["client"]),
             progress=given["progress"],
             random_state=_seed(given["random_state"]),
         )
 
     def parameters(self) -> dict[str, Any]:
         """The estimator's parameters that bear on the result, in a form that it accepts again."""
-        names = [field.name for field in fields(self) if field.name not in _NO_EFFECT_ON_RESULT]
+        names = [field.name for field in fields(self) if field.name not in NO_EFFECT_ON_RESULT]
         return {name: getattr(self, name) for name in names} | {"solver": self.solver or "auto"}
 
     def identity(self) -> dict[str, str]:

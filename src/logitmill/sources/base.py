@@ -28,9 +28,10 @@ class Wanted:
     filter: Any = None
     memory: int = 1 << 40
     threads: int = 1
+    client: Any = None  # With one, the data must be where its workers can read it.
 
-    def within(self, memory: int, threads: int, filter: Any) -> "Wanted":
-        return replace(self, memory=memory, threads=threads, filter=filter)
+    def within(self, memory: int, threads: int, filter: Any, client: Any = None) -> "Wanted":
+        return replace(self, memory=memory, threads=threads, filter=filter, client=client)
 
 
 class Costs(NamedTuple):

@@ -26,6 +26,7 @@ from logitmill.sources.base import (
 )
 from logitmill.sources.filters import with_filter_columns
 
+_LARGEST_COPY = 4 * MIB
 _IN_MEMORY = Locator(["the data"], np.zeros(1, np.int64))
 
 
@@ -33,8 +34,12 @@ def as_column(values: Any, what: str) -> Any:
     """A sequence or a series, as a NumPy vector of numbers or else in Arrow's form."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return _converted(values)
     if str(getattr(values, "dtype", None)) == "Object":  # Polars would hand over their addresses.
         raise Error(f"The values of {what} are Python objects. Convert them, or leave them out with exclude.")
+    if getattr(getattr(values, "dtype", None), "kind", None) == "c":
+        raise Error(f"Complex data not supported: {what} holds complex numbers.")
     try:
         return values.to_arrow() if hasattr(values, "to_arrow") else _converted(_without_pandas_types(values))
     except (pa.ArrowException, TypeError, OverflowError) as error:
@@ -169,6 +174,12 @@ def as_matrix(X: Any) -> Any:
         return matrix.astype(np.float64)
     except ValueError as error:
         raise Error(f"An array X must hold numbers ({error}). For categories, pass a table or a frame.") from error
+
+
+def by_columns_if_small(X: Any, memory_limit: int) -> Any:
+    """Kernels read a column-major matrix in place, and gather any other at each pass. So a small copy pays."""
+    is_small = type(X) is np.ndarray and X.ndim == 2 and X.nbytes <= min(_LARGEST_COPY, memory_limit // 32)
+    return np.asfortranarray(X) if is_small else X
 
 
 def matrix_source(matrix: Any, wanted: Wanted) -> MemorySource:

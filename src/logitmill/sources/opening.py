@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from logitmill.errors import Error
 from logitmill.sources import memory, types
 from logitmill.sources.base import Source, Wanted
 from logitmill.sources.csv import CSV, is_csv
+from logitmill.sources.dask_frames import is_dask_frame, only_on_client, open_frame
 from logitmill.sources.filters import with_filter_columns
 
 
@@ -25,8 +27,23 @@ def is_path(X: Any) -> bool:
     return bool(paths) and all(isinstance(path, str | os.PathLike) for path in paths)
 
 
+def may_hold_credentials(X: Any) -> bool:
+    """Whether it is a URI with a user or options, or a dataset on a file system that would pickle its keys."""
+    X = X.path if isinstance(X, CSV) else X
+    if is_path(X):
+        paths = map(os.fspath, X if isinstance(X, list | tuple) else [X])
+        return any("://" in path and ("@" in path or "?" in path) for path in paths)
+    if _is_a(X, "pyarrow.dataset", "UnionDataset"):
+        return any(map(may_hold_credentials, X.children))
+    return _is_a(X, "pyarrow.dataset", "FileSystemDataset") and getattr(X.filesystem, "type_name", "") != "local"
+
+
 def is_matrix(X: Any) -> bool:
     """Whether the data has no column names."""
+    if type(X) is np.ndarray or hasattr(type(X), "tocsr"):  # One of SciPy's sparse formats is a dict.
+        return True
+    if is_dask_frame(X):
+        return False
     if _is_a(X, "pandas", "DataFrame"):
         return not any(isinstance(name, str) for name in X.columns) and all(kind.kind in "biuf" for kind in X.dtypes)
     if _is_a(X, "pandas", "Series") or _is_a(X, "polars", "Series") or isinstance(X, pa.ChunkedArray):
@@ -47,6 +64,8 @@ def _open_files(X: Any, wanted: Wanted) -> Source:
         from logitmill.sources.parquet import ParquetSource
 
         return ParquetSource(files, wanted, name)
+    if wanted.client is not None:
+        raise only_on_client(f"text such as {texts[0].name}")
     if len(texts) < len(files):
         other = next(file for file in files if not is_csv(file.path))
         raise Error(f"The data holds both text ({texts[0].name}) and other files ({other.name}). Choose with a glob.")
@@ -95,6 +114,10 @@ def _open_query(names: list[str], index: set[str], run: Callable[[list[str]], An
 
 
 def open_source(X: Any, wanted: Wanted) -> Source:
+    if is_dask_frame(X):
+        return open_frame(X, wanted)
+    if wanted.client is not None and not (is_path(X) or _is_plain_parquet(X)):
+        raise only_on_client(f"this {type(X).__name__}")
     if is_matrix(X):
         return memory.matrix_source(memory.as_matrix(X), wanted)
     if isinstance(X, CSV) or is_path(X):
