@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ import logitmill
 from logitmill.cluster.parcels import pack, unpack
 from logitmill.cluster.tree import branches, rehomed, task_spans
 from logitmill.cluster.work import Folding, Pass, Setup, ShardWork
-from logitmill.cluster.worker import Lease, Parcel, merge_sums, sum_shards
+from logitmill.cluster.worker import Lease, Parcel, merge_sums, run_task, sum_shards
 from logitmill.engine.budget import Needs
 from logitmill.engine.ceiling import Ceiling
 from logitmill.engine.dataset import Dataset, Fold
@@ -40,6 +40,13 @@ def _release(futures: Iterable[Any]) -> None:
     """At once, though a traceback may still refer to them."""
     for future in futures:
         future.release()
+
+
+def _sum_of(future: Any) -> bytes:
+    result: bytes | Error = future.result()
+    if isinstance(result, Error):
+        raise result
+    return result
 
 
 @contextmanager
@@ -108,9 +115,7 @@ class ClusterDataset(Dataset):
             self._homes = rehomed(self._homes, self._task_rows, workers)
             return
         holders = self._client.who_has(self._tables)
-        self._homes = {
-            span: min(holders.get(self._tables[span.start].key) or workers) for span in self._task_rows
-        }
+        self._homes = {span: min(holders.get(self._tables[span.start].key) or workers) for span in self._task_rows}
 
     def _submit_held(self, kind: str, value: Any, **placement: Any) -> Any:
         self._held.append(self._client.submit(copy.copy, value, key=_unique(kind), **placement))
@@ -125,57 +130,60 @@ class ClusterDataset(Dataset):
         for worker in set(self._homes.values()) - self._leases.keys():
             self._leases[worker] = self._submit_held("lease", self._setup, workers=[worker], allow_other_workers=True)
 
-    def _graph(self, parcel: Parcel) -> tuple[HighLevelGraph, Any, dict[Any, int]]:
-        """The graph of a pass, its root's key, and the rows of each task that sums shards."""
+    def _graph(self, parcel: Parcel, only: Sequence[int] | None) -> tuple[HighLevelGraph, Any, dict[Any, int]]:
+        """The graph of a pass, its root's key, and the rows that each task reads."""
         name, token = parcel.name, uuid.uuid4().hex
         tasks, homes, rows = {name: Task(name, copy.copy, parcel)}, {name: self._homes[next(iter(self._task_rows))]}, {}
 
         def add(span: range) -> Any:
             if span in self._homes:
                 key: Any = (f"logitmill-sum-{token}", span.start, span.stop)
-                tables = [] if self._tables is None else self._tables[span.start : span.stop]
+                table = None if self._tables is None else self._tables[span.start]
                 function: Any = sum_shards
-                inputs, homes[key], rows[key] = [span, *tables], self._homes[span], self._task_rows[span]
+                inputs, homes[key], rows[key] = [span, table], self._homes[span], self._task_rows[span]
             else:
                 key, function = (f"logitmill-merge-{token}", span.start, span.stop), merge_sums
-                children = [add(branch) for branch in branches(span)]
-                inputs, homes[key] = [TaskRef(child) for child in children], homes[children[0]]
-            tasks[key] = Task(key, function, self._leases[homes[key]], TaskRef(name), *inputs)
+                children = [add(part) for part in branches(span) if only is None or any(n in part for n in only)]
+                inputs, homes[key], rows[key] = [TaskRef(child) for child in children], homes[children[0]], 0
+            tasks[key] = Task(key, run_task, function, self._leases[homes[key]], TaskRef(name), *inputs)
             return key
 
         root = add(range(len(self.shards)))
         placement = {"workers": {key: [home] for key, home in homes.items()}.get, "allow_other_workers": True}
         return HighLevelGraph({name: MaterializedLayer(tasks, placement)}, {name: set()}), root, rows
 
-    def _await(self, root: Any, sums: list[Any], rows: dict[Any, int]) -> bytes:
-        for future in as_completed(sums):  # type: ignore[no-untyped-call]
-            if future.status != "finished":
-                break
+    def _await(self, futures: list[Any], rows: dict[Any, int]) -> bytes:
+        """The root's sum, or the first error as soon as it is known. No other sum comes to the client."""
+        for future in as_completed(futures, loop=self._client.loop):  # type: ignore[no-untyped-call]
+            if future.type is not bytes:
+                _sum_of(future)
             self.monitor.advance(rows[future.key])
-            future.release()  # Or its worker would hold the sum after it has been merged.
-        return bytes(root.result())
+            if future is not futures[0]:
+                future.release()  # Or its worker would hold the sum after it has been merged.
+        return _sum_of(futures[0])
 
-    def run(self, work: ShardWork[S]) -> S | None:
+    def run(self, work: ShardWork[S], only: Sequence[int] | None = None) -> S | None:
         """One pass. Dask schedules it, moves the sums, and does again what a lost worker had done."""
-        self.begin_pass()
-        if not self.shards:
+        if only is None:
+            self.begin_pass()
+        if not (self.shards if only is None else only):
             return None
         parcel = Parcel(_unique("pass"), pack(Pass(work, self._needs, self._purpose, self.store.passes_to_come)))
         with _explained():
             self._place_tasks()
             with dask.config.set(_LARGE_GRAPHS):
                 self._lease_workers()
-                graph, root, rows = self._graph(parcel)
+                graph, root, rows = self._graph(parcel, only)
                 futures = self._client.get(graph, [root, *(key for key in rows if key != root)], sync=False)
             try:
-                total: S | None = unpack(self._await(futures[0], futures[1:], rows))
+                total: S | None = unpack(self._await(futures, rows))
             finally:
                 _release(futures)
         return total
 
-    def fold(self, fold: Fold[S], watch: Callable[[S], None] | None = None) -> S:
+    def fold(self, fold: Fold[S], watch: Callable[[S], None] | None = None, only: Sequence[int] | None = None) -> S:
         """Each worker has its own copy of `watch`, which sees that worker's totals and its dataset."""
-        total = self.run(Folding(fold, watch))
+        total = self.run(Folding(fold, watch, only), only)
         if watch is not None and total is not None:
             watch(total)
         return total  # type: ignore[return-value]

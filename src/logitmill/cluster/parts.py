@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+import pyarrow.parquet as pq
 from distributed import get_worker
 
 from logitmill.cluster.dataset import ClusterDataset
@@ -30,11 +31,9 @@ def _check_replaceable(folder: str, shown: str, inputs: Iterable[str]) -> None:
         raise Error(f"Cannot write {shown}: it is a file, and a cluster writes a folder with one file for each shard.")
     if any(os.path.realpath(os.path.dirname(given)) == folder for given in inputs):
         raise Error(f"Cannot write {shown}: it holds the inputs.")
-    import pyarrow.parquet as pq
-
     for name in sorted(os.listdir(folder)):
         with suppress(OSError, ValueError):
-            if _PART.fullmatch(name) and pq.read_schema(os.path.join(folder, name)).names[-1] == "prediction":
+            if _PART.fullmatch(name) and "prediction" in pq.read_schema(os.path.join(folder, name)).names:
                 continue
         raise Error(f"Cannot write {shown}: it holds {name!r}, which is not from an earlier prediction.")
 

@@ -1,6 +1,6 @@
 """What the client asks of the workers: once for a dataset, and once for each pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -36,8 +36,11 @@ class ShardWork(Protocol[S]):
 class Folding(Generic[S]):
     fold: Fold[S]
     watch: Callable[[S], None] | None
+    only: Collection[int] | None = None  # The shards that take part, if not all do.
 
     def of(self, data: Dataset, number: int) -> S | None:
+        if self.only is not None and number not in self.only:
+            return None
         return merged(self.fold, map(self.fold.of, data.items(number, lambda: None)), self.watch)
 
     def merge(self, left: S, right: S) -> S:

@@ -3,7 +3,7 @@
 import copy
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +21,7 @@ from logitmill.engine.dataset import Dataset, merged
 from logitmill.engine.machine import single_threaded_blas
 from logitmill.engine.monitor import Monitor
 from logitmill.errors import Error
+from logitmill.sources.dask_frames import at_hand
 
 SITES: weakref.WeakValueDictionary[tuple[str, str], "Site"] = weakref.WeakValueDictionary()
 _SITES_LOCK = threading.Lock()
@@ -72,11 +73,12 @@ class Site:
         with self._changed:
             if parcel.name != self._pass_name:
                 self._begin(setup, parcel)
+            work = self._work  # A task that an error left behind may belong to an earlier pass.
             self._changed.wait_for(lambda: self._busy < self.data.plan.threads)
             self._busy += 1
         try:
             with single_threaded_blas():
-                yield self._work
+                yield work
         finally:
             with self._changed:
                 self._busy -= 1
@@ -138,17 +140,22 @@ def _subtree(work: ShardWork[Any], data: Dataset, span: range) -> Any:
         raise
 
 
-def sum_shards(lease: Lease, parcel: Parcel, span: range, *tables: Any) -> bytes:
-    """`tables` are the shards themselves, if they are partitions that Dask holds."""
+def run_task(function: Callable[..., bytes], *inputs: Any) -> bytes | Error:
+    """An error is a result. Raised, its traceback would keep the site alive until the worker collects garbage."""
+    for given in inputs:
+        if isinstance(given, Error):
+            return given
+    try:
+        return function(*inputs)
+    except Error as error:
+        return Error(str(error))
+
+
+def sum_shards(lease: Lease, parcel: Parcel, span: range, table: Any) -> bytes:
+    """`table` is the shard itself, if that is a partition that Dask holds."""
     site = lease.site()
-    at_hand = getattr(site.data.source, "at_hand", {})
-    with site.working(lease.setup, parcel) as work:
-        at_hand.update(zip(span, tables, strict=False))
-        try:
-            return pack(_subtree(work, site.data, span))
-        finally:
-            for number in span:
-                at_hand.pop(number, None)
+    with site.working(lease.setup, parcel) as work, at_hand(table):
+        return pack(_subtree(work, site.data, span))
 
 
 def merge_sums(lease: Lease, parcel: Parcel, *parts: bytes) -> bytes:

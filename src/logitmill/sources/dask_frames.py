@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from logitmill.sources.filters import with_filter_columns
 from logitmill.sources.memory import as_column, content_checksum
 
 _NAME = "the Dask DataFrame"
+_AT_HAND: ContextVar[pa.Table] = ContextVar("the partition of the running task")
 
 
 def is_dask_frame(X: Any) -> bool:
@@ -53,6 +56,16 @@ def _title(number: int) -> str:
     return f"partition {number} of {_NAME}"
 
 
+@contextmanager
+def at_hand(table: pa.Table) -> Iterator[None]:
+    """On a worker, a shard reads the table that Dask has passed to its task."""
+    token = _AT_HAND.set(table)
+    try:
+        yield
+    finally:
+        _AT_HAND.reset(token)
+
+
 @dataclass(frozen=True)
 class _Partition:
     source: "SpreadFrame"
@@ -69,7 +82,7 @@ class _Partition:
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         source, step = self.source, even_step(self.rows, self.batch_rows)
-        table = source.at_hand[self.number] if self.number in source.at_hand else source.tables[self.number].result()
+        table = source.tables[self.number].result() if source.tables else _AT_HAND.get()
         if len(table) != self.rows:
             raise Error(f"When Dask computed it again, {_title(self.number)} had other rows. Save it as Parquet first.")
         for start in range(0, self.rows, step):
@@ -85,7 +98,6 @@ class SpreadFrame(Source):
 
     def __init__(self, partitions: Sequence[Any], picked: list[str], client: Any) -> None:
         self._client, self.tables = client, client.compute(partitions)  # Futures.
-        self.at_hand: dict[int, pa.Table] = {}  # On a worker, the tables that its running tasks were given.
         try:
             outlines: list[_Outline] = self._of_each(_outline)
             filled = [(_title(k), outline.columns) for k, outline in enumerate(outlines) if outline.rows]
