@@ -3,7 +3,9 @@
 import functools
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,8 +52,23 @@ def not_fitted(estimator: str) -> NotFittedError:
     return _also_theirs(NotFittedError)(f"This {estimator} is not fitted yet. Call fit first.")
 
 
+_is_quiet = ContextVar("is_quiet", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back our warnings on this thread. The warnings module's own filters act on every thread."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn at the line that called into the package."""
+    if _is_quiet.get():
+        return
     package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

@@ -9,7 +9,7 @@ import numpy as np
 from logitmill.encoding.features import Features
 from logitmill.errors import Error
 from logitmill.fitted import Fitted
-from logitmill.fitting.fit import fit_model
+from logitmill.fitting.fit import fit_model, guess_from_preview
 from logitmill.fitting.learning import Earlier
 from logitmill.fitting.session import training
 from logitmill.fitting.settings import Settings
@@ -140,7 +140,9 @@ class LogisticRegression(Fitted):
         settings, roles = self._settings(), training_roles(given)
         check_roles(settings, roles)
         earlier = getattr(self, "_model", None) if settings.warm_start else None
-        with training(settings, X, roles, filter, output=output) as session:
+        is_afresh = earlier is None and settings.solver is None and not settings.firth
+        guess = guess_from_preview if is_afresh else None
+        with training(settings, X, roles, filter, output=output, guess=guess) as session:
             self._adopt(fit_model(session, earlier), session.data.source.paths)
         return self
 

@@ -28,6 +28,7 @@ class Findings:
     histograms: dict[str, Histogram] = field(default_factory=dict)
     sums: dict[str, Array] = field(default_factory=dict)  # [powers, slots]: weighted sums of 1, and perhaps x and x^2.
     sample: list[Rows] = field(default_factory=list)
+    riding: list[Array] = field(default_factory=list)  # The sums of another fold that shares the pass.
     loose: list[Rows] = field(default_factory=list)  # Pieces of the sample that are still to be joined.
 
     @property

@@ -27,7 +27,7 @@ def batch_rows(source: Source, has_levels: bool, limit: int) -> int:
     A batch has a cost for each column and for each level, so wide and categorical data take more rows.
     """
     wanted = 1 << 18 if has_levels else max(_BATCH_BYTES / source.row_bytes, 1 << 16)
-    enough_to_share = max(source.rows / 8, (16 if has_levels else 1) * MIB / source.row_bytes)
+    enough_to_share = max(source.rows / 8, (16 if has_levels else 4) * MIB / source.row_bytes)
     room = min(_LARGEST_BATCH, limit / _SHARE_OF_LIMIT) / source.row_bytes
     return max(int(min(wanted, 1 << 18, enough_to_share, room)) // TILE * TILE, TILE)
 

@@ -199,12 +199,16 @@ class Dataset:
     def _fold_shard(self, fold: Fold[S], number: int, watch: Any, check: Check) -> list[tuple[int, S | None]]:
         return [(number, merged(fold, map(fold.of, self.items(number, check)), watch))]
 
-    def fold(self, fold: Fold[S], watch: Callable[[S], None] | None = None) -> S:
-        """`watch` sees the running totals, and may reserve more memory for them. None if there are no rows."""
-        self.begin_pass()
+    def fold(self, fold: Fold[S], watch: Callable[[S], None] | None = None, only: Sequence[int] | None = None) -> S:
+        """`watch` sees the running totals, and may reserve more memory for them. None if there are no rows.
+
+        With `only`, it is over those shards, and is not a pass.
+        """
+        if only is None:
+            self.begin_pass()
         threads = self._threads
         tasks: list[Callable[[Check], list[tuple[int, S | None]]]] = []
-        for number in range(len(self.shards)):
+        for number in range(len(self.shards)) if only is None else only:
             entries = self.store.shards.get(number)
             if entries and self.binder and len(self.shards) < 4 * threads:
                 tasks += [partial(self._fold_entry, fold, number, entry) for entry in entries]

@@ -7,6 +7,7 @@ import numpy as np
 
 from logitmill.encoding.layout import Encoding
 from logitmill.fitting.diagnoses import report_outcome, warn_of_tiny_units, with_separation_checked, without_aliased
+from logitmill.fitting.head_start import Guess, preview_shards
 from logitmill.fitting.session import Session
 from logitmill.fitting.strategy import Strategy
 from logitmill.inference import limits
@@ -56,12 +57,25 @@ def _carried_over(earlier: Model, problem: Problem) -> Array | None:
     return start
 
 
+def guess_from_preview(preview: Session) -> Array:
+    """One step from the sample's optimum towards that of its shards, under their share of the penalty."""
+    problem = problem_of(preview, preview.settings.alpha * preview.learned.rows / preview.data.rows)
+    strategy, data = Strategy(preview), preview.data
+    coef, hessian = strategy.pilot(problem, problem.null_model())
+    if hessian is None:
+        return coef
+    guess, curvature = Guess(preview.binder, coef), strategy.curvature(problem, lambda _: hessian)
+    sums = guess.sums(data.fold(guess, only=preview_shards(preview.recipe, data, preview.settings)))
+    curvature.observe(coef, sums)
+    return problem.clipped(coef + curvature.step(coef, sums.gradient + problem.l2 * coef).change)
+
+
 def _solver(strategy: Strategy, problem: Problem, start: Array | None, earlier_rows: int, epochs: int) -> Solver:
     session, goal = strategy.session, strategy.goal
     options, learned = session.settings.solver, session.learned
     if options is None:
         if start is None:
-            return strategy.exact_solver(problem, *strategy.pilot(problem, problem.null_model()))
+            return strategy.first_solver(problem)
         return strategy.exact_solver(problem, start, None)
     if start is None:
         start = problem.null_model()

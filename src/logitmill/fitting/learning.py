@@ -1,6 +1,7 @@
 """The first pass over the data, and what is learned from it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from logitmill.encoding.classes import Classes, learn_classes
@@ -15,14 +16,18 @@ from logitmill.encoding.survey import GROUP, TIME, Findings, Survey
 from logitmill.engine.budget import Needs, sample_rows
 from logitmill.engine.dataset import Dataset
 from logitmill.engine.mixing import window_bytes
-from logitmill.errors import Error, warn
+from logitmill.errors import Error, quietly, warn
+from logitmill.fitting.head_start import Guess, HeadStart, SurveyWithGuess, preview_shards
 from logitmill.fitting.settings import Settings
+from logitmill.kernels.moments import GAPS
 from logitmill.kernels.tiles import PITCH
+from logitmill.objective.sums import Sums
 from logitmill.solvers.options import SGD
 from logitmill.sources.base import MIB
 from logitmill.sources.types import width
 
 _ALL_IS_SAMPLE = 4096  # Rows.
+_PREVIEW_SAMPLE = 1 / 3  # Of the real one.
 _LEVEL_BYTES = 150  # Beside copies of its text: a level's index entries, weight, and sorting.
 _FIT_BYTES = 300  # The least that solving adds for each term.
 _LEVELS_TO_COME = 2  # A guess at all the levels, as a multiple of those seen when a limit is refused.
@@ -39,9 +44,10 @@ class Learned:
     left_out: tuple[int, ...]  # Rows with no label, with no weight, and with a missing number.
     groups: Keys | None
     times: Histogram | None
+    head_start: HeadStart | None = None
 
 
-LEARNED_TYPES = (*ENCODING_TYPES, Classes, Learned, Rows, Coded, Sparse, Labels, Histogram)
+LEARNED_TYPES = (*ENCODING_TYPES, Classes, Learned, Rows, Coded, Sparse, Labels, Histogram, HeadStart, Sums)
 
 
 @dataclass(frozen=True)
@@ -151,7 +157,14 @@ def _report_left_out(found: Findings, recipe: Recipe, name: str) -> None:
         warn(f"Rows were left out of the fit: {' and '.join(reasons)}.")
 
 
-def learn(recipe: Recipe, data: Dataset, settings: Settings, earlier: Earlier | None) -> Learned:
+def learn(
+    recipe: Recipe,
+    data: Dataset,
+    settings: Settings,
+    earlier: Earlier | None,
+    guess_from: Callable[[Learned], Guess] | None,
+) -> Learned:
+    """`guess_from` fits a sample of a few shards, for a head start."""
     if not data.rows:
         raise Error(f"There are no rows to fit in {data.source.name}.")
     purpose = f"reading {data.source.name}"
@@ -164,8 +177,32 @@ def learn(recipe: Recipe, data: Dataset, settings: Settings, earlier: Earlier | 
     spare = has_levels(recipe) * min(data.limit // 8, 64 * MIB)  # Threads cannot be called off once a pass has begun.
     spare *= data.fits(survey_needs(recipe, data, data.limit, spare))
     data.reserve(lambda limit: survey_needs(recipe, data, limit, spare), purpose)
-    share = sample_size(recipe, data, data.limit) / data.rows
-    found = data.fold(Survey(recipe, share, data.source.locate), _LevelWatch(recipe, data))
+    survey = Survey(recipe, sample_size(recipe, data, data.limit) / data.rows, data.source.locate)
+    guess = None if guess_from is None else _guess(survey, data, settings, guess_from)
+    if guess is None:
+        return _conclude(data.fold(survey, _LevelWatch(recipe, data)), recipe, data, settings, earlier)
+    found = data.fold(SurveyWithGuess(survey, guess), _LevelWatch(recipe, data))
+    learned = _conclude(found, recipe, data, settings, earlier)
+    return replace(learned, head_start=guess.settled(found.riding, learned.encoding, learned.classes))
+
+
+def _guess(survey: Survey, data: Dataset, settings: Settings, guess_from: Callable[[Learned], Guess]) -> Guess | None:
+    if not (numbers := preview_shards(survey.recipe, data, settings)):
+        return None
+    share = _PREVIEW_SAMPLE * survey.sample_share * data.rows / sum(data.shards[number].rows for number in numbers)
+    try:
+        with quietly():  # Whatever is wrong with these rows, the survey of all rows will say, and say better.
+            found = data.fold(replace(survey, sample_share=share), only=numbers)
+            return (
+                None
+                if found.moments[:, GAPS].any()
+                else guess_from(_conclude(found, survey.recipe, data, settings, None))
+            )
+    except Error:
+        return None
+
+
+def _conclude(found: Findings, recipe: Recipe, data: Dataset, settings: Settings, earlier: Earlier | None) -> Learned:
     _report_left_out(found, recipe, data.source.name)
     found.join_loose()
 

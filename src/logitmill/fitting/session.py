@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from logitmill.cluster.connection import dataset_on
 from logitmill.encoding.batch import Binder
 from logitmill.encoding.blocks import Category
 from logitmill.encoding.recipe import Recipe, Roles, choose_inputs, needed_columns
@@ -20,6 +21,7 @@ from logitmill.engine.machine import single_threaded_blas
 from logitmill.engine.mixing import Mixer, window_bytes
 from logitmill.engine.monitor import monitoring
 from logitmill.errors import Error
+from logitmill.fitting.head_start import Guess
 from logitmill.fitting.learning import (
     LEARNED_TYPES,
     Earlier,
@@ -139,8 +141,12 @@ def training(
     earlier: Earlier | None = None,
     identity: dict[str, str] | None = None,
     output: Path | None = None,
+    guess: Callable[[Session], Array] | None = None,
 ) -> Iterator[Session]:
-    """`identity` adds to the settings that a checkpoint must share. `output` is checked against the inputs."""
+    """`identity` adds to the settings that a checkpoint must share. `output` is checked against the inputs.
+
+    `guess` gives coefficients from the sample of a session that has seen only some rows, for a head start.
+    """
     began, features, limit = time.perf_counter(), settings.features, settings.memory_limit
     ceiling = Ceiling(limit)
     known = None if earlier is None or earlier.encoding is None else earlier.encoding.recipe(roles)
@@ -160,7 +166,8 @@ def training(
     with ExitStack() as stack:
         monitor = stack.enter_context(monitoring(settings.progress))
         stack.enter_context(single_threaded_blas())
-        source = stack.enter_context(opened(X, wanted.within(limit, settings.n_jobs, expression), roles))
+        wanted = wanted.within(limit, settings.n_jobs, expression, settings.client)
+        source = stack.enter_context(opened(X, wanted, roles))
         if not source.rows:
             raise Error(f"There are no rows to fit in {source.name}.")
         recipe = known or Recipe(
@@ -175,9 +182,17 @@ def training(
         def rows_within(other: int) -> int:
             return batch_rows if batch_rows != chosen else budget.batch_rows(source, has_levels(recipe), other)
 
-        data = Dataset(source, rows_within, preparer(recipe, source, expression), ceiling, settings.n_jobs, monitor)
+        prepare = preparer(recipe, source, expression)
+        data = dataset_on(settings.client)(source, rows_within, prepare, ceiling, settings.n_jobs, monitor)
         stack.enter_context(closing(data))
         data.expected_passes = expected_passes(recipe, data, settings)
-        learned = journal.remember(lambda: ["survey"], lambda: learn(recipe, data, settings, earlier), LEARNED_TYPES)
+
+        def guess_from(preview: Learned) -> Guess:
+            assert guess is not None
+            binder = Binder(preview.encoding, preview.classes, roles)
+            return Guess(binder, guess(Session(settings, recipe, data, Journal(), preview, binder, began)))
+
+        survey = partial(learn, recipe, data, settings, earlier, guess and guess_from)
+        learned = journal.remember(lambda: ["survey"], survey, LEARNED_TYPES)
         binder = data.binder = Binder(learned.encoding, learned.classes, roles)
         yield Session(settings, recipe, data, journal, learned, binder, began)

@@ -32,6 +32,7 @@ _ROWS_PER_TERM = 12  # The fewest in a sample that is worth fitting.
 _ROWS_FOR_FINE_HESSIAN = 60_000  # For each term. A Hessian of so many errs by 0.4%.
 _FEWEST_THINNED_ROWS = 1_500_000
 _TAME_REACH = 8  # Standard deviations.
+_LEAST_PILOT_WORK = 2e7  # Rows times terms squared. Below it, a step on all rows costs little more than Python does.
 _COARSER = 16
 _HISTORIES = (8, 3)
 
@@ -76,9 +77,10 @@ class Strategy:
         products = pairs * (dense * (dense + 25) / 25 + 6 * entries * (entries + dense / 2))
         cost = (products + self._size**3 / 20 / rows) / outputs / (dense + 8 * entries + 12)
         thinning = min(int(rows / max(self._size * _ROWS_FOR_FINE_HESSIAN, _FEWEST_THINNED_ROWS)), 16)
+        thinning *= 1 if self.session.learned.head_start is None else 2  # Its last step is a third as long.
         thinning = thinning if thinning > 1 and self._is_tame() else 1
         cost = cost if models == 1 or self.is_small else max(cost, 5)
-        return HessianPolicy(cost, not self.is_small, thinning, self.session.sample.rows / rows)
+        return HessianPolicy(cost, thinning, self.session.sample.rows / rows)
 
     def _is_tame(self) -> bool:
         """Whether no small set of rows can hold much of any term's curvature."""
@@ -150,6 +152,8 @@ class Strategy:
         )
         if not self.is_dense or not least <= session.sample.rows <= session.learned.rows / 2:
             return []
+        if session.learned.rows * max(self._size, 20) ** 2 < _LEAST_PILOT_WORK:
+            return []
         if (share := max(1 / _COARSER, max(least, 1000) / session.sample.rows)) > 1 / 4:
             return [session.sample]
         pieces = [draw_sample(piece, share) for piece in session.learned.sample]
@@ -175,6 +179,18 @@ class Strategy:
     def _spreads(self) -> Array:
         encoding = self.session.learned.encoding
         return np.concatenate([[0], encoding.frame[2], np.ones(encoding.n_slots - 1 - encoding.n_dense)])
+
+    def first_solver(self, problem: Problem) -> Solver:
+        """From the head start if that is about as close as the sample's own optimum would be, or else from that."""
+        ahead = self.session.learned.head_start
+        if ahead is None or not self._stages or (problem.clipped(ahead.coef) != ahead.coef).any():
+            return self.exact_solver(problem, *self.pilot(problem, problem.null_model()))
+        curvature = self.curvature(problem, self.sample_hessian)
+        curvature.observe(ahead.coef, ahead.sums)
+        distance = curvature.step(ahead.coef, ahead.sums.gradient + problem.l2 * ahead.coef).distance
+        if not distance <= 3 * math.sqrt(self._size * problem.weight / self.session.sample.rows):
+            return self.exact_solver(problem, *self.pilot(problem, problem.null_model()))
+        return newton(problem, ahead.coef, curvature, self.goal, known=ahead.sums)
 
     def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
         estimate = None if hessian is None else partial(_given, hessian * problem.share)

@@ -1,5 +1,6 @@
 """One pass: the loss and its derivatives, for any number of models at once."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from logitmill.encoding.batch import Batch
 from logitmill.kernels.columns import Array
 from logitmill.kernels.gram import add_grams, new_block
-from logitmill.kernels.loss import new_work
+from logitmill.kernels.loss import CURVATURE, MARGIN, PROBABILITY, new_work
 from logitmill.kernels.sweep import new_row_values, sweep
 from logitmill.kernels.tiles import PITCH, SPREAD, TILE, new_tile
 
@@ -45,7 +46,7 @@ class Sums:
 def row_values(batch: Batch, frame: Array, coef: Array, probabilities: bool) -> Array:
     """Each row's margins, [outputs, rows], or its probabilities, [classes, rows]."""
     out = new_row_values(max(len(coef), 2) if probabilities else len(coef), len(batch))
-    outputs = (NOTHING, out) if probabilities else (out, NOTHING)
+    plane = PROBABILITY if probabilities else MARGIN
     tile, work = new_tile(batch.table, frame), new_work(len(coef))
     sweep(
         tile,
@@ -60,11 +61,13 @@ def row_values(batch: Batch, frame: Array, coef: Array, probabilities: bool) -> 
         NOTHING,
         np.zeros(1),
         _NO_SUMS,
-        *outputs,
+        plane,
+        out,
     )
     return out[:, : len(batch)]
 
 
+@functools.cache
 def class_pairs(outputs: int) -> tuple[Array, Array]:
     classes = range(max(outputs, 2))
     return tuple(np.array([(k, other) for k in classes for other in classes[:k]]).T)
@@ -73,25 +76,33 @@ def class_pairs(outputs: int) -> tuple[Array, Array]:
 class Grams:
     """Accumulates X' diag(w) X over stretches of one batch, for several vectors of weights."""
 
-    def __init__(self, batch: Batch, frame: Array, count: int, size: int, precision: str = "float64") -> None:
-        self._where = new_tile(batch.table, frame), batch.table, frame
+    def __init__(
+        self, batch: Batch, frame: Array, count: int, size: int, precision: str = "float64", thinning: int = 1
+    ) -> None:
+        """With `thinning`, one tile stands for so many."""
+        self._where, self._step = (new_tile(batch.table, frame), batch.table, frame), TILE * thinning
         self._room = new_block(frame.shape[1], precision), np.empty((2, max(PITCH, frame.shape[1] + 1)))
-        self.lower = np.zeros((count, size, size))
+        self._sums = np.zeros((count, size, size))
+        self._rows = self._used = 0
 
-    def add(self, start: int, weights: Array, thinning: int = 1) -> None:
-        """`weights` is [count, rows] and not negative. With `thinning`, one tile stands for so many."""
-        rows, step = weights.shape[1], TILE * thinning
-        if thinning > 1:
-            weights = weights * (rows / (rows // step * TILE + min(rows % step, TILE)))
-        add_grams(*self._where, start, start + rows, step, np.ascontiguousarray(weights), *self._room, self.lower)
+    def add(self, start: int, weights: Array) -> None:
+        """`weights` is [count, rows] and not negative."""
+        rows, step = weights.shape[1], self._step
+        self._rows, self._used = self._rows + rows, self._used + rows // step * TILE + min(rows % step, TILE)
+        add_grams(*self._where, start, start + rows, step, np.ascontiguousarray(weights), *self._room, self._sums)
+
+    @property
+    def lower(self) -> Array:
+        return self._sums if self._used == self._rows else self._sums * (self._rows / self._used)
 
 
 def completed(lower: Array, frame: Array) -> Array:
     """The symmetric matrices, in centred units, from the scaled lower triangles that `Grams` holds."""
-    size = lower.shape[-1]
-    scale = np.concatenate([[1.0], frame[SPREAD], np.ones(size - 1 - frame.shape[1])])
-    full = lower + lower.swapaxes(-1, -2)
-    full[..., np.arange(size), np.arange(size)] /= 2
+    count, size, _ = lower.shape
+    scale = np.ones(size)
+    scale[1 : 1 + frame.shape[1]] = frame[SPREAD]
+    full: Array = lower + lower.transpose(0, 2, 1)
+    full.reshape(count, -1)[:, :: size + 1] *= 0.5
     full *= scale
     full *= scale[:, None]
     return full
@@ -110,9 +121,9 @@ def _hessian(grams: Array, outputs: int) -> Array:
     return hessian.reshape(outputs * size, -1)
 
 
-def stretches(rows: int, values_per_row: int) -> Iterator[tuple[int, int]]:
+def stretches(rows: int, values_per_row: int, thinning: int = 1) -> Iterator[tuple[int, int]]:
     """Whole tiles, few enough that per-row results and the rows themselves stay in cache."""
-    step = max(_VALUES_IN_CACHE // values_per_row // TILE, 1) * TILE
+    step = -(-max(_VALUES_IN_CACHE // values_per_row // TILE, 1) // thinning) * thinning * TILE
     return ((start, min(start + step, rows)) for start in range(0, rows, step))
 
 
@@ -127,7 +138,6 @@ class Evaluation:
         self._coef = np.array([requests[m].coef for m in self._order])
         self._splits = np.array([requests[m].split for m in self._order])
         self._plain = sum(request.hessian is None for request in requests)
-        self._pairs = class_pairs(self._coef.shape[1]) if self._plain < len(requests) else None
 
     def of(self, batch: Batch) -> list[Array]:
         models, outputs, slots = self._coef.shape
@@ -135,30 +145,33 @@ class Evaluation:
         where = new_tile(batch.table, self._frame), batch.table, self._frame
         room = self._members, new_work(outputs), np.empty((len(self._members), PITCH))
 
-        def run(chosen: slice, start: int, stop: int, probabilities: Array) -> None:
+        def run(chosen: slice, start: int, stop: int, plane: int, out: Array) -> None:
             given = self._coef[chosen], self._splits[chosen]
-            sweep(*where, start, stop, *given, *room, loss[chosen], sums[chosen], NOTHING, probabilities)
+            sweep(*where, start, stop, *given, *room, loss[chosen], sums[chosen], plane, out)
 
         if self._plain:
-            run(slice(self._plain), 0, len(batch), NOTHING)
-        result = [loss, sums]
+            run(slice(self._plain), 0, len(batch), MARGIN, NOTHING)
+        result, pairs = [loss, sums], max(outputs * (outputs - 1) // 2, 1)
         for m in range(self._plain, models):
-            assert self._pairs is not None
-            request, (first, second) = self._requests[self._order[m]], self._pairs
+            request = self._requests[self._order[m]]
             size = 1 + self._frame.shape[1] if request.dense_only else slots
-            grams = Grams(batch, self._frame, len(first), size, str(request.hessian))
-            for start, stop in stretches(len(batch), 8 + len(first)):
-                probabilities = new_row_values(max(outputs, 2), stop - start)
-                run(slice(m, m + 1), start, stop, probabilities)
-                p = probabilities[:, : stop - start]
-                weights = p[:1] * p[1:] if outputs == 1 else p[first] * p[second]
-                if batch.weight is not None:
-                    weights *= batch.weight[start:stop]
-                if batch.fold is not None and len(self._members):
-                    weights *= self._members[request.split, batch.fold[start:stop]]
-                grams.add(start, weights, request.thinning)
+            grams = Grams(batch, self._frame, pairs, size, str(request.hessian), request.thinning)
+            for start, stop in stretches(len(batch), 7 + pairs, request.thinning):
+                values = new_row_values(outputs, stop - start)
+                run(slice(m, m + 1), start, stop, CURVATURE if outputs == 1 else PROBABILITY, values)
+                values = values[:, : stop - start]
+                grams.add(start, values if outputs == 1 else self._pair_weights(batch, request, start, values))
             result.append(grams.lower)
         return result
+
+    def _pair_weights(self, batch: Batch, request: Request, start: int, probabilities: Array) -> Array:
+        (first, second), rows = class_pairs(len(probabilities)), slice(start, start + probabilities.shape[1])
+        weights: Array = probabilities[first] * probabilities[second]
+        if batch.weight is not None:
+            weights *= batch.weight[rows]
+        if batch.fold is not None and len(self._members):
+            weights *= self._members[request.split, batch.fold[rows]]
+        return weights
 
     def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
         for total, part in zip(left, right, strict=True):

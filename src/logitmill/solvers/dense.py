@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from logitmill.kernels.columns import Array
 from logitmill.kernels.quadratic import factorize, minimize_quadratic, substitute
+from logitmill.kernels.tiles import SPREAD
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
 from logitmill.solvers.curvature import NO_HESSIAN, Curvature, Gathering, Step
@@ -45,7 +47,6 @@ def identified(problem: Problem) -> Array:
 @dataclass(frozen=True)
 class HessianPolicy:
     cost: float  # Of an exact Hessian, in passes.
-    allows_single: bool
     thinning: int  # One row in this many gives a Hessian that is as good, if no rare rows matter.
     sample_share: float  # Of the rows, in the sample that the first estimate came from.
 
@@ -57,12 +58,13 @@ class DenseCurvature(Curvature):
         """`estimate` gives a Hessian at a point without a pass. It is used until a pass brings one."""
         super().__init__(problem, history=30)
         self._policy, self._estimate, self._free = policy, estimate, identified(problem)
+        self._terms, self._ridge = self._free.ravel().nonzero()[0], (problem.l2 + np.zeros(self._free.shape)).ravel()
         self._matrix: Array | None = None
         self._factor: Factor | None = None
         self._error = math.inf  # A bound on the matrix's relative error here. Infinite if it is an estimate.
         self._asked: Gathering = NO_HESSIAN
         self._is_thinned = False
-        self._age, self._least_pivot = 0, 0.0
+        self._age, self._least_pivot, self._has_gaps = 0, 0.0, False
 
     def observe(self, coef: Array, sums: Sums) -> None:
         if sums.hessian is not None:
@@ -74,36 +76,34 @@ class DenseCurvature(Curvature):
             self._adopt(self._estimate(coef).copy())
 
     def _adopt(self, hessian: Array) -> None:
-        hessian.flat[:: len(hessian) + 1] += np.tile(self.problem.l2, len(self._free))
+        hessian.reshape(-1)[:: len(hessian) + 1] += self._ridge
         self._matrix, self._factor = hessian, None  # Frees the old factor before the new one is made.
-        self._factor, self._age = Factor(hessian, np.flatnonzero(self._free)), 0
+        self._factor, self._age = Factor(hessian, self._terms), 0
         # Later classes of a softmax have small pivots by construction, and those hold in any precision.
         self._least_pivot = float(self._factor.pivots[: self._free[0].sum()].min(initial=1))
+        self._has_gaps = not self._factor.pivots.all()
         self.pairs.clear()
+
+    @cached_property
+    def _suits_single(self) -> bool:
+        encoding = self.problem.encoding
+        is_dense = encoding.n_slots == 1 + encoding.n_dense
+        return is_dense and bool((self.problem.reach[1:] < _SINGLE_REACH * encoding.frame[SPREAD]).all())
 
     @property
     def precision(self) -> str:
-        encoding = self.problem.encoding
-        if (
-            self._policy.allows_single
-            and self._least_pivot > _SINGLE_PIVOT
-            and encoding.n_slots == 1 + encoding.n_dense
-        ):
-            return "float32" if (self.problem.reach[1:] < _SINGLE_REACH * encoding.frame[2]).all() else "float64"
-        return "float64"
+        return "float32" if self._least_pivot > _SINGLE_PIVOT and self._suits_single else "float64"
 
     @property
     def is_singular(self) -> bool:
         return self._error == 0 and self._has_gaps and not self.problem.has_kinks
 
-    @property
-    def _has_gaps(self) -> bool:
-        return self._factor is not None and not self._factor.pivots.all()
-
     def moved(self, change: Array, gradient_change: Array) -> None:
         # A row's curvature changes by at most the factor exp(the change in its margin).
-        self._error += math.expm1(min(float(np.linalg.norm(change * self.problem.reach)), 50))
+        self._error += math.expm1(min(math.sqrt(np.vdot(moves := change * self.problem.reach, moves)), 50))
         self._age += 1
+        if self._asked[0]:  # A new matrix has come with the step.
+            return
         if not self.problem.has_kinks:
             super().moved(change * self._free, gradient_change * self._free)
         elif (product := np.vdot(change, gradient_change)) > 0:

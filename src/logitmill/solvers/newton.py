@@ -6,7 +6,7 @@ import numpy as np
 
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
-from logitmill.objective.sums import Request
+from logitmill.objective.sums import Request, Sums
 from logitmill.solvers.curvature import Curvature
 from logitmill.solvers.loop import Goal, Point, Solver, Status
 
@@ -46,10 +46,16 @@ def _shortening(fall: float, rise: float, gain: float) -> float:
 
 
 def newton(
-    problem: Problem, start: Array, curvature: Curvature, goal: Goal, suspects_separation: bool = True
+    problem: Problem,
+    start: Array,
+    curvature: Curvature,
+    goal: Goal,
+    suspects_separation: bool = True,
+    known: Sums | None = None,
 ) -> Solver:
+    """`known` is the answer at the start, if a pass has already brought it."""
     coef, contraction, before, best, idle = start, math.nan, math.nan, math.inf, 0
-    sums = yield Request(coef, problem.split, *curvature.hessian_at_start())
+    sums = known or (yield Request(coef, problem.split, *curvature.hessian_at_start()))
     if sums.loss > problem.null_loss * (1 + 1e-6) and not np.array_equal(start, null := problem.null_model()):
         # The sample missed some far outliers, or a warm start does not suit these rows.
         afresh = yield Request(null, problem.split, *curvature.hessian_afresh())

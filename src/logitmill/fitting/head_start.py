@@ -1,0 +1,95 @@
+"""Save a pass: guess the model from a few shards, and let the survey also find the gradient there.
+
+The guess rests on an encoding learned from those shards alone. If the other rows bring a gap or a
+class that it lacks, the gradient is dropped and nothing else is lost.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from logitmill.encoding.batch import Binder
+from logitmill.encoding.classes import Classes
+from logitmill.encoding.layout import Encoding
+from logitmill.encoding.recipe import Recipe
+from logitmill.encoding.rows import Rows
+from logitmill.encoding.survey import Findings, Survey
+from logitmill.engine.dataset import Dataset
+from logitmill.errors import Error
+from logitmill.fitting.settings import Settings
+from logitmill.kernels.columns import Array
+from logitmill.objective.sums import Evaluation, Request, Sums
+
+_FEWEST_ROWS = 2_000_000  # With fewer, the guess costs about as much as the pass.
+_MOST_TERMS = 128
+_PREVIEW_SHARE, _FEWEST_SHARDS = 12, 10  # One shard in twelve, but at least two.
+
+
+@dataclass(frozen=True)
+class HeadStart:
+    """Coefficients, and the sums over all rows there."""
+
+    coef: Array
+    sums: Sums
+
+
+def preview_shards(recipe: Recipe, data: Dataset, settings: Settings) -> list[int]:
+    """A few shards from all over the data, or none if a head start would not hold or not pay."""
+    is_plain = all(given.is_dense for given in recipe.inputs) and settings.class_weight != "balanced"
+    if not is_plain or data.source.is_resident or data.rows < _FEWEST_ROWS or len(recipe.number_names) > _MOST_TERMS:
+        return []
+    total = len(data.shards)
+    count = max(2, total // _PREVIEW_SHARE)
+    return [(2 * k + 1) * total // (2 * count) for k in range(count)] if total >= _FEWEST_SHARDS else []
+
+
+@dataclass(frozen=True)
+class Guess:
+    """Also the fold that evaluates it, on rows that are not yet bound."""
+
+    binder: Binder
+    coef: Array
+
+    @cached_property
+    def _evaluation(self) -> Evaluation:
+        return Evaluation([Request(self.coef)], self.binder.encoding.frame)
+
+    def of(self, rows: Rows) -> list[Array]:
+        try:
+            if len(rows):
+                return self._evaluation.of(self.binder(rows))
+            loss = 0.0
+        except Error:  # A class that the guess lacks.
+            loss = math.nan
+        return [np.full(1, loss), np.zeros((1, *self.coef.shape, 2))]
+
+    def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
+        return self._evaluation.merge(left, right)
+
+    def sums(self, totals: list[Array]) -> Sums:
+        return self._evaluation.answers(totals)[0]
+
+    def settled(self, totals: list[Array], encoding: Encoding, classes: Classes) -> HeadStart | None:
+        """The guess and its sums in the final encoding, which differs only in its centres if it is of any use."""
+        own, sums = self.binder, self.sums(totals)
+        if encoding.n_slots != own.encoding.n_slots or classes.values != own.classes.values or math.isnan(sums.loss):
+            return None
+        moved, coef = encoding.slot_centres - own.encoding.slot_centres, self.coef.copy()
+        coef[:, 0] += self.coef @ moved
+        return HeadStart(coef, Sums(sums.loss, sums.gradient - sums.gradient[:, :1] * moved, sums.diagonal))
+
+
+@dataclass(frozen=True)
+class SurveyWithGuess:
+    """The survey, and beside it the evaluation of a guess."""
+
+    survey: Survey
+    guess: Guess
+
+    def of(self, rows: Rows) -> Findings:
+        return replace(self.survey.of(rows), riding=self.guess.of(rows))
+
+    def merge(self, left: Findings, right: Findings) -> Findings:
+        return replace(self.survey.merge(left, right), riding=self.guess.merge(left.riding, right.riding))
