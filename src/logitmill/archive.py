@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import math
+import os
 import zipfile
 from collections.abc import Iterable
 from typing import IO, Any
@@ -43,28 +45,46 @@ class NewerVersionError(Exception):
     pass
 
 
-def read_archive(file: Any, kind: str, newest_version: int, types: Iterable[type]) -> Any:
+def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
+    with archive.open(info) as member:
+        if np.lib.format.read_magic(member) != (1, 0):
+            raise ValueError(f"{info.filename} is not in version 1.0 of NumPy's format")
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        # NumPy allocates what the shape asks for. And only reading to the very end checks the CRC.
+        if dtype.kind not in "biuf" or member.tell() + math.prod(shape) * dtype.itemsize != info.file_size:
+            raise ValueError(f"{info.filename} does not hold the numbers that it declares")
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def _checked_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """Together they are no larger than the file."""
+    members = archive.infolist()
+    assert archive.fp is not None
+    if any(each.compress_type != zipfile.ZIP_STORED or each.compress_size != each.file_size for each in members):
+        raise ValueError("it has compressed members")
+    if sum(each.file_size for each in members) > archive.fp.seek(0, os.SEEK_END):
+        raise ValueError("its members are larger than it is")
+    return {each.filename: each for each in members}
+
+
+def read_archive(file: Any, kind: str, newest_version: int, types: Iterable[type], has_ranges: bool = True) -> Any:
     """Builds only the given dataclasses. Damage raises whatever the library that meets it does."""
     known = {cls.__name__: cls for cls in types}
     with zipfile.ZipFile(file) as archive:
-        if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
-            raise ValueError("it has compressed members")
+        unread = _checked_members(archive)
 
         def rich(value: Any) -> Any:
             match value:
                 case list():
                     return [rich(item) for item in value]
                 case {"array": name}:
-                    with archive.open(name) as member:
-                        array = np.lib.format.read_array(member, allow_pickle=False)
-                        if member.read(1):  # Reaching the end is what checks the CRC.
-                            raise ValueError(f"{name} is too long")
-                        return array
+                    return _read_array(archive, unread.pop(name))
                 case {"type": name, "fields": fields}:
                     return known[name](**{field: rich(item) for field, item in fields.items()})
                 case {"pairs": pairs}:
                     return {rich(key): rich(item) for key, item in pairs}
-                case {"range": bounds}:
+                case {"range": bounds} if has_ranges:
                     return range(*bounds)
                 case {"tuple": items}:
                     return tuple(rich(items))
@@ -73,6 +93,8 @@ def read_archive(file: Any, kind: str, newest_version: int, types: Iterable[type
         header = json.loads(archive.read(_HEADER))
         if header["format"] != kind:
             raise ValueError(f"it is a {header['format']!r}")
+        if type(header["version"]) is not int or header["version"] < 1:
+            raise ValueError(f"its version is {header['version']!r}")
         if header["version"] > newest_version:
             raise NewerVersionError(
                 f"has format version {header['version']}, and this release reads up to {newest_version}"

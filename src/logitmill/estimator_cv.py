@@ -87,7 +87,7 @@ class LogisticRegressionCV(LogisticRegression):
             folds.check_fold_count(self.cv, 2)
         if isinstance(self.cv, Holdout) and self.cv.data is None:
             raise Error(
-                "cv is a Holdout with no data. A pickle leaves out data that may hold credentials: set it again."
+                "cv is a Holdout with no data. A pickle leaves out what may hold keys, so set it again."
             )
         self._alphas()
         return settings

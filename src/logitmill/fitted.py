@@ -15,7 +15,7 @@ from logitmill.encoding.recipe import MATRIX, Roles
 from logitmill.engine.budget import Needs
 from logitmill.engine.machine import thread_count
 from logitmill.errors import Error, not_fitted
-from logitmill.fitting.settings import checked_number, resolve_limit
+from logitmill.fitting.settings import checked_count, checked_number, resolve_limit
 from logitmill.inputs import checked_roles, training_roles
 from logitmill.kernels.columns import Array
 from logitmill.model import Model
@@ -197,18 +197,32 @@ class Fitted(Conventions):
         return float(right / total)
 
     def predict_to(
-        self, X: Any, path: Path, keep: Sequence[str] = (), *, threshold: float = 0.5, offset: Any = None
+        self,
+        X: Any,
+        path: Path,
+        keep: Sequence[str] = (),
+        reasons: int = 0,
+        *,
+        threshold: float = 0.5,
+        offset: Any = None,
     ) -> int:
         """Stream predictions to a Parquet file, in row order, and return the number of rows.
 
         It has the `keep` columns of X, then `probability` (with more than two classes, one
-        `probability_<class>` for each), then `prediction`.
+        `probability_<class>` for each), then `prediction`. With a client, `path` is a folder
+        with one file for each shard.
+
+        `reasons=N` adds `reason_1`, `contribution_1` and so on: the N columns (or all, if there are
+        fewer) whose contributions to the row's margin are largest in size. A contribution is the sum,
+        over the column's terms, of coef * (value - its training mean). With more than two classes,
+        the margin is that of the predicted class.
         """
         from logitmill.predict_to import predict_to
 
-        keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+        keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(() if keep is None else keep))
         offset, threshold = checked_roles(offset=offset).offset, checked_number("threshold", threshold, 1)
-        return predict_to(self._fitted, X, path, keep, offset, threshold, self._job_resources)
+        reasons = checked_count("reasons", reasons)
+        return predict_to(self._fitted, X, path, keep, reasons, offset, threshold, self._job_resources)
 
     def summary(self, *, base: Any = None, level: float = 0.95) -> "Summary":
         """The coefficients and how the fit went. It prints well, and `.table` is a pyarrow table.

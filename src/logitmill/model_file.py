@@ -46,7 +46,7 @@ def _read(file: IO[bytes], name: str) -> Model:
     from logitmill.model_checks import checked_model
 
     try:
-        return checked_model(read_archive(file, _KIND, VERSION, TYPES))
+        return checked_model(read_archive(file, _KIND, VERSION, TYPES, has_ranges=False))
     except NewerVersionError as error:
         raise Error(f"The model {name} {error}. Upgrade logitmill.") from None
     except Exception as error:

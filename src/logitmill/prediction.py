@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from logitmill.cluster.connection import dataset_on
 from logitmill.encoding.batch import Batch, Binder
 from logitmill.encoding.blocks import Category, Numbers
 from logitmill.encoding.classes import Classes
@@ -157,7 +158,7 @@ def encoded(
     ceiling = Ceiling(resources.limit)
     X, renamed = by_position(encoding, X)
     recipe = encoding.recipe(roles) if renamed is None else replace(renamed, roles=roles, missing=encoding.missing)
-    wanted = wanted_by(recipe, keep, classes).within(resources.limit, resources.threads, expression)
+    wanted = wanted_by(recipe, keep, classes).within(resources.limit, resources.threads, expression, resources.client)
     with ExitStack() as stack:
         monitor = stack.enter_context(monitoring(resources.progress))
         source = stack.enter_context(opened(X, wanted, roles))
@@ -172,7 +173,7 @@ def encoded(
                 max(limit // 8 // (per_row + 1) >> 10 << 10, 1024),
             )
 
-        data = Dataset(source, batch_rows, encoder, ceiling, resources.threads, monitor, keeps)
+        data = dataset_on(resources.client)(source, batch_rows, encoder, ceiling, resources.threads, monitor, keeps)
         stack.enter_context(closing(data))
         tile = PITCH * (8 * encoding.n_dense + 32 * classes.outputs)
         own = Needs(sum(2 * each.nbytes + 32 * len(each) for each in keys), tile)

@@ -1,6 +1,8 @@
 """The commands, gathered."""
 
-from typing import Annotated
+import gc
+import importlib
+from typing import Annotated, Any
 
 import typer
 
@@ -9,11 +11,27 @@ from logitmill.cli.demo import demo
 from logitmill.cli.evaluate import evaluate
 from logitmill.cli.export import export
 from logitmill.cli.fit import fit
+from logitmill.cli.help import SectionedCommand
 from logitmill.cli.use import predict, show
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+class _Command(SectionedCommand):
+    def invoke(self, ctx: Any) -> Any:
+        """The collector has been off for the imports, and need never look at what they made."""
+        importlib.import_module("logitmill.estimator")
+        gc.freeze()
+        gc.enable()
+        return super().invoke(ctx)
+
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 for command in (demo, fit, predict, evaluate, show, export):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -30,5 +48,13 @@ def options(
 ) -> None:
     """Exact logistic regression for data larger than memory.
 
-    Exit status: 0 done; 1 bad data or a failure; 2 bad usage; 3 the model has not converged.
+    \b
+    Examples:
+      logitmill demo
+      logitmill fit clicks/ --label clicked --output clicks.model
+      logitmill predict clicks.model today/ --output scores.parquet
+      logitmill fit --help
+
+    Results go to standard output, and progress and warnings to standard error. The exit status is 0 when done, 1 for
+    bad data or a failure, 2 for bad usage, and 3 if a model was fitted but has not converged.
     """

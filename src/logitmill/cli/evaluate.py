@@ -28,13 +28,14 @@ def evaluate(
     data: shared.Data,
     label: Annotated[str | None, _column("What the model predicts.")] = None,
     report: Annotated[str | None, Option(metavar="FILE.html", help="Also write one page with plots.")] = None,
-    threshold: Annotated[float, Option(min=0, max=1, help="Two classes: predict the positive one above this.")] = 0.5,
+    threshold: Annotated[float, Option(metavar="P", help="Two classes: predict the positive one above this.")] = 0.5,
     sample_weight: Annotated[str | None, _column("Each row's weight.")] = None,
     unweighted: Annotated[bool, Option("--unweighted", help="Use no weights, though training did.")] = False,
     offset: Annotated[str | None, _column("Added to each row's margin.")] = None,
     trials: Annotated[str | None, _column("With it, the label counts successes among these trials.")] = None,
     memory_limit: shared.MemoryLimit = None,
     n_jobs: shared.Jobs = None,
+    scheduler: shared.Scheduler = None,
     delimiter: shared.Delimiter = None,
     decimal: shared.Decimal = None,
     thousands: shared.Thousands = None,
@@ -50,12 +51,15 @@ def evaluate(
     """Measure how well a model predicts labelled data.
 
     \b
-    logitmill evaluate clicks.model yesterday/ --report clicks.html
+    Examples:
+      logitmill evaluate clicks.model yesterday/ --report clicks.html
+      logitmill evaluate loans.model test.csv --threshold 0.2 --json
     """
     source = shared.data_source(data, locals())
     if unweighted and sample_weight is not None:
         raise typer.BadParameter("Give --sample-weight or --unweighted, not both.")
     from logitmill import metrics
+    from logitmill.cluster.connection import connected
     from logitmill.engine.machine import thread_count
     from logitmill.fitting.settings import checked_number, resolve_limit
     from logitmill.inputs import checked_roles
@@ -73,8 +77,9 @@ def evaluate(
     model = load_model(model_file)
     given = {"label": label, "weight": sample_weight, "offset": offset, "trials": trials}
     roles = checked_roles(**_roles(model.record.roles, given, unweighted))
-    resources = Resources(resolve_limit(memory_limit), thread_count(n_jobs), progress)
-    result = metrics.evaluate(model, source, roles, None, resources, threshold, report)
+    with connected(scheduler) as client:
+        resources = Resources(resolve_limit(memory_limit, client), thread_count(n_jobs), progress, client)
+        result = metrics.evaluate(model, source, roles, None, resources, threshold, report)
     print(json.dumps(result.to_dict()) if as_json else result)
     if report is not None:
         write_report(result, report)
