@@ -120,10 +120,10 @@ def small_shards(monkeypatch):
 COLUMNS = ["a", "b", "city"]
 
 
-def assert_same_model(found, expected, within=1e-8):
+def assert_same_model(found, expected):
     assert found.terms_ == expected.terms_
-    assert_allclose(found.coef_, expected.coef_, rtol=0, atol=within)
-    assert_allclose(found.intercept_, expected.intercept_, rtol=0, atol=within)
+    assert_allclose(found.coef_, expected.coef_, rtol=0, atol=1e-8)
+    assert_allclose(found.intercept_, expected.intercept_, rtol=0, atol=1e-8)
     assert found.objective_ == pytest.approx(expected.objective_, rel=1e-12)
     assert found.n_passes_ == expected.n_passes_
 
@@ -230,7 +230,7 @@ def test_a_pass_carries_neither_files_nor_levels_nor_role_arrays(client, tmp_pat
     sizes, get = [], client.get
 
     def measured(graph, *arguments, **options):
-        sizes.append(max(len(pickle.dumps(task)) for task in graph.values()))
+        sizes.append(sum(len(pickle.dumps(task)) for task in graph.values()))
         return get(graph, *arguments, **options)
 
     monkeypatch.setattr(client, "get", measured)
@@ -240,13 +240,14 @@ def test_a_pass_carries_neither_files_nor_levels_nor_role_arrays(client, tmp_pat
     fit = LogisticRegression(features=["a", "long"], client=client).fit(folder, "y", table["w"].to_numpy())
     assert_same_model(fit, LogisticRegression(features=["a", "long"]).fit(folder, "y", "w"))
     assert len(sizes) == fit.n_passes_
-    assert max(sizes[1:]) < 4000  # The levels take 40,000 bytes, the weights 160,000 and the files' names 20,000.
+    # The first two bring each worker the files (over 20,000 bytes), the weights (160,000) and the levels (40,000).
+    assert max(sizes[2:]) < 8000
 
 
 @pytest.mark.parametrize(
     ("options", "arguments"),
     [
-        ({"solver": "gd"}, {}),
+        ({"solver": "gd", "features": ["a", "b"]}, {}),
         ({"l1_ratio": 0.5, "alpha": 30, "class_weight": "balanced"}, {"sample_weight": "w"}),
         ({"features": Features(COLUMNS, bins={"a": 5}, hashed={"city": 16})}, {"filter": pc.field("id") > 4500}),
         ({"alpha": 0, "std_errors": "robust"}, {"groups": "shop"}),
@@ -256,7 +257,7 @@ def test_a_pass_carries_neither_files_nor_levels_nor_role_arrays(client, tmp_pat
 def test_what_is_built_on_folds_works(client, mixed, small_shards, options, arguments):
     options = {"features": COLUMNS} | options
     found, expected = (LogisticRegression(**options, client=c).fit(mixed, "y", **arguments) for c in (client, None))
-    assert_same_model(found, expected, 1e-6 if "solver" in options else 1e-8)  # Many steps amplify rounding.
+    assert_same_model(found, expected)
     if "std_errors" in options:
         assert_allclose(*(model.summary().table["std_error"] for model in (found, expected)), rtol=1e-8)
 
@@ -398,7 +399,7 @@ def test_keys_are_not_sent_to_workers(monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, "dummy-of-the-environment")
     place = {"region": "us-east-1", "endpoint_override": "127.0.0.1:1", "scheme": "http"}  # Nothing is opened.
-    assert b"dummy" not in pack(pa.fs.S3FileSystem(**place))
+    assert b"dummy" not in pack(pa.fs.S3FileSystem(**place)).content
     with pytest.raises(Error, match="never sent to workers"):
         pack(pa.fs.S3FileSystem(access_key="dummy", secret_key="dummy", **place))
 

@@ -1,4 +1,4 @@
-"""What travels is pickled here, into bytes.
+"""What travels is pickled here, into parcels.
 
 So Dask knows its true size, a merge cannot change what a retry will read, and a worker can check its version first.
 """
@@ -6,15 +6,31 @@ So Dask knows its true size, a merge cannot change what a retry will read, and a
 import io
 import pickle
 import re
+import uuid
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 from pyarrow import fs
 
 from logitmill.engine.dataset import Dataset
 from logitmill.errors import Error
+from logitmill.kernels.columns import Array
 
 _SECRET = re.compile(r"secret|token|password|(^|_)key$")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A pickle, and its arrays uncopied. By the name, a worker knows that it has unpacked this already."""
+
+    content: bytes = field(repr=False)
+    buffers: list[Array] = field(repr=False)
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __sizeof__(self) -> int:
+        return len(self.content) + sum(buffer.nbytes for buffer in self.buffers)
 
 
 def _refuse_keys(filesystem: Any) -> None:
@@ -46,13 +62,14 @@ class _Unpacker(pickle.Unpickler):
         return self.dataset
 
 
-def pack(value: Any) -> bytes:
-    _Packer(file := io.BytesIO(), 5).dump(value)
-    return file.getvalue()
+def pack(value: Any) -> Parcel:
+    buffers: list[pickle.PickleBuffer] = []
+    _Packer(file := io.BytesIO(), 5, buffer_callback=buffers.append).dump(value)
+    return Parcel(file.getvalue(), [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers])
 
 
-def unpack(parcel: bytes, dataset: Dataset | None = None) -> Any:
-    """Where the value referred to the sender's dataset, it now refers to this one."""
-    unpacker = _Unpacker(io.BytesIO(parcel))
+def unpack(parcel: Parcel, dataset: Dataset | None = None) -> Any:
+    """A copy of the value. Where that referred to the sender's dataset, it now refers to this one."""
+    unpacker = _Unpacker(io.BytesIO(parcel.content), buffers=[buffer.copy() for buffer in parcel.buffers])
     unpacker.dataset = dataset
     return unpacker.load()

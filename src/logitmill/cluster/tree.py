@@ -1,29 +1,33 @@
 """The order in which shards' sums merge, and where the work is done. Only the second depends on the workers."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 FAN_IN = 4
-_TASKS_PER_THREAD = 4  # At the least, so that threads finish close together.
-_LONGEST_TASK = FAN_IN**2  # In shards. A task is what a killed worker loses, and what an interrupt cannot stop.
+_MOST_LEAVES = 6  # Of one node. A level of its own for so few would cost more than it saves.
+_TASKS_PER_THREAD = 2  # At the least, so that an idle worker can take one from a slow one.
+_UNEVENNESS = 1.15  # The most tasks that a thread gets, over the mean.
+_LONGEST_TASK = 16  # In shards. A task is what a killed worker loses, and what an interrupt cannot stop.
 
 
 def branches(span: range) -> list[range]:
     """The children of a node of the tree. The root is all shards, and a leaf is one."""
-    step = 1
-    while step * FAN_IN < len(span):
-        step *= FAN_IN
-    return [span[start : start + step] for start in range(0, len(span), step)]
+    count = len(span) if len(span) <= _MOST_LEAVES else FAN_IN
+    return [span[k * len(span) // count : (k + 1) * len(span) // count] for k in range(count)]
+
+
+def _cut(span: range, longest: int) -> list[range]:
+    return [piece for part in branches(span) for piece in ([part] if len(part) <= longest else _cut(part, longest))]
 
 
 def task_spans(shards: int, threads: int) -> list[range]:
-    """Cut the tree into subtrees, each for one task. Where it is cut changes no sum."""
-    longest = min(max(shards // (_TASKS_PER_THREAD * threads), 1), _LONGEST_TASK)
-
-    def cut(span: range) -> list[range]:
-        return [span] if len(span) <= longest else [piece for branch in branches(span) for piece in cut(branch)]
-
-    return cut(range(shards))
+    """Cut the tree into the fewest subtrees, one for each task, that keep all threads busy. That changes no sum."""
+    for longest in range(min(shards // (_TASKS_PER_THREAD * threads), _LONGEST_TASK), 1, -1):
+        spans = _cut(range(shards), longest)
+        if math.ceil(len(spans) / threads) * threads <= _UNEVENNESS * len(spans):
+            return spans
+    return _cut(range(shards), 1)
 
 
 def rehomed(homes: Mapping[range, str], rows: Mapping[range, int], threads: Mapping[str, int]) -> dict[range, str]:
@@ -41,7 +45,7 @@ def rehomed(homes: Mapping[range, str], rows: Mapping[range, int], threads: Mapp
         if homes.get(span) in threads and room(homes[span]) > 0:
             placed[span] = homes[span]
             load[homes[span]] += count
-    workers: Sequence[str] = sorted(threads)
+    workers = sorted(threads)
     worker = workers[0]
     for span, count in rows.items():
         if span not in placed:

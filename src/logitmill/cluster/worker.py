@@ -1,6 +1,7 @@
 """The tasks that run on a worker, and what it keeps between them."""
 
 import copy
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from distributed import get_worker
 from pyarrow import fs
 
 import logitmill
-from logitmill.cluster.parcels import pack, unpack
+from logitmill.cluster.parcels import Parcel, pack, unpack
 from logitmill.cluster.tree import branches
 from logitmill.cluster.work import Pass, Setup, ShardWork
 from logitmill.engine.budget import Needs
@@ -27,22 +28,11 @@ SITES: weakref.WeakValueDictionary[tuple[str, str], "Site"] = weakref.WeakValueD
 _SITES_LOCK = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Parcel:
-    """Bytes with a name, by which a worker knows that it has unpacked them already."""
-
-    name: str
-    content: bytes = field(repr=False)
-
-    def __sizeof__(self) -> int:
-        return len(self.content)
-
-
 class Site:
     """One worker's own `Dataset`, with its cache, its spill file and its memory limit."""
 
     def __init__(self, parcel: Parcel, threads: int) -> None:
-        setup: Setup = unpack(parcel.content)
+        setup: Setup = unpack(parcel)
         source = copy.copy(setup.source)
         source.rows = int(source.rows * setup.share)  # For the plan, which asks whether all of them fit in memory.
         self.data = Dataset(
@@ -57,10 +47,10 @@ class Site:
     def _begin(self, setup: Parcel, parcel: Parcel) -> None:
         data = self.data
         if setup.name != self._setup_name:
-            newer: Setup = unpack(setup.content)
+            newer: Setup = unpack(setup)
             data.prepare, data.binder, self._setup_name = newer.prepare, newer.binder, setup.name
-        this: Pass = unpack(parcel.content, data)
-        needs = this.needs + Needs(3 * len(setup.content) + 2 * len(parcel.content))
+        this: Pass = unpack(parcel, data)
+        needs = this.needs + Needs(3 * sys.getsizeof(setup) + 2 * sys.getsizeof(parcel))
         if self._needs is None or needs.per_thread != self._needs.per_thread or needs.fixed > self._needs.fixed:
             data.reserve(lambda _: needs, this.purpose)
             self._needs = needs
@@ -102,7 +92,7 @@ class Lease:
         return Lease, (self.dataset_name, self.version, self.setup)
 
     def __sizeof__(self) -> int:
-        return len(self.setup.content)
+        return sys.getsizeof(self.setup)
 
     def site(self) -> Site:
         worker = get_worker()
@@ -140,7 +130,7 @@ def _subtree(work: ShardWork[Any], data: Dataset, span: range) -> Any:
         raise
 
 
-def run_task(function: Callable[..., bytes], *inputs: Any) -> bytes | Error:
+def run_task(function: Callable[..., Parcel], *inputs: Any) -> Parcel | Error:
     """An error is a result. Raised, its traceback would keep the site alive until the worker collects garbage."""
     for given in inputs:
         if isinstance(given, Error):
@@ -151,13 +141,13 @@ def run_task(function: Callable[..., bytes], *inputs: Any) -> bytes | Error:
         return Error(str(error))
 
 
-def sum_shards(lease: Lease, parcel: Parcel, span: range, table: Any) -> bytes:
+def sum_shards(lease: Lease, parcel: Parcel, span: range, table: Any) -> Parcel:
     """`table` is the shard itself, if that is a partition that Dask holds."""
     site = lease.site()
     with site.working(lease.setup, parcel) as work, at_hand(table):
         return pack(_subtree(work, site.data, span))
 
 
-def merge_sums(lease: Lease, parcel: Parcel, *parts: bytes) -> bytes:
+def merge_sums(lease: Lease, parcel: Parcel, *parts: Parcel) -> Parcel:
     with lease.site().working(lease.setup, parcel) as work:
         return pack(merged(work, map(unpack, parts)))  # type: ignore[arg-type]
