@@ -34,10 +34,10 @@ class Clock:
         self.peak_bytes = _status_bytes("VmHWM") - self._resident
 
     def repeat(self, work: Callable[[], T]) -> T:
-        """The median time of work that is too short to time once."""
+        """The median time of work that is too short to time once. A warm-up, which has no cap, runs once."""
         times = []
         with self:
-            while time.perf_counter() - self._start < STEADY_SECONDS:
+            while not times or (self.cap and time.perf_counter() - self._start < STEADY_SECONDS):
                 start = time.perf_counter()
                 result = work()
                 times.append(time.perf_counter() - start)

@@ -29,9 +29,11 @@ def load_dense(path: Path, order: str, dtype: type = np.float32) -> tuple[np.nda
 
     def fill(group: int) -> None:
         row = starts[group]
-        for batch in open_parquet(path).iter_batches(row_groups=[group], use_threads=False):
+        for batch in pq.ParquetFile(path, metadata=metadata, pre_buffer=False).iter_batches(
+            row_groups=[group], use_threads=False
+        ):
             rows = slice(row, row + len(batch))
-            columns = [batch[name].to_numpy() for name in names]
+            columns = [batch[name].to_numpy(zero_copy_only=False) for name in names]
             if order == "F":
                 np.stack(columns, out=X[rows].T)
             else:
@@ -48,9 +50,15 @@ def load_sparse(
     path: Path, dtype: type = np.float32, levels: dict[str, pa.Array] | None = None
 ) -> tuple[Any, np.ndarray, dict[str, pa.Array]]:
     """A one-hot CSR matrix, the label, and each string column's levels: those given, or those found."""
+    return one_hot(open_parquet(path).read(), dtype, levels)
+
+
+def one_hot(
+    table: pa.Table, dtype: type, levels: dict[str, pa.Array] | None
+) -> tuple[Any, np.ndarray, dict[str, pa.Array]]:
     from scipy.sparse import csr_array
 
-    table, names = open_parquet(path).read(), feature_names(path)
+    names = [name for name in table.column_names if name != "y"]
     strings = [name for name in names if pa.types.is_dictionary(table[name].type)]
     indices = np.empty((len(table), len(names)), np.int32)
     values = np.ones(indices.shape, dtype)

@@ -63,11 +63,14 @@ def fit_arrays(path: Path, clock: Clock) -> Fitted:
     return Fitted(feature_names(path), model.coef_, model.intercept_, model.n_passes_)
 
 
-def command_line(path: Path, clock: Clock) -> Fitted:
-    command = [Path(sys.executable).with_name("logitmill"), "fit", path, "--label", "y", "--output", "model"]
+def run_command(clock: Clock, *arguments: str | Path) -> None:
     with clock:
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run([Path(sys.executable).with_name("logitmill"), *arguments], check=True, capture_output=True)
     clock.peak_bytes = None  # The work was in another process.
+
+
+def command_line(path: Path, clock: Clock) -> Fitted:
+    run_command(clock, "fit", path, "--label", "y", "--output", "model")
     model = logitmill.load("model")
     return Fitted(list(model.terms_), model.coef_, model.intercept_)
 

@@ -56,15 +56,20 @@ def glum_cross_validate(path: Path, clock: Clock) -> Fitted:
     return _fitted(path, model)
 
 
-def statsmodels_robust(path: Path, clock: Clock) -> Fitted:
+def robust_logit(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """statsmodels' fit with robust errors. The intercept comes first."""
     from statsmodels.discrete.discrete_model import Logit
 
+    X = np.vstack([np.ones(len(y)), X.T]).T
+    result = Logit(y, X, check_rank=False, hasconst=True).fit(cov_type="HC0", disp=False)
+    _ = result.bse
+    return result.params
+
+
+def statsmodels_robust(path: Path, clock: Clock) -> Fitted:
     with clock:
-        X, y = load_dense(path, "F")
-        X = np.vstack([np.ones(len(y)), X.T]).T
-        result = Logit(y, X, check_rank=False, hasconst=True).fit(cov_type="HC0", disp=False)
-        _ = result.bse
-    return Fitted(feature_names(path), result.params[1:], result.params[:1])
+        params = robust_logit(*load_dense(path, "F"))
+    return Fitted(feature_names(path), params[1:], params[:1])
 
 
 def sklearn(path: Path, clock: Clock, dtype: type = np.float32, **options: Any) -> Fitted:

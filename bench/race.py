@@ -9,13 +9,16 @@ from subprocess import CalledProcessError
 
 import pyarrow.parquet as pq
 
+from bench.clock import STEADY_SECONDS
 from bench.jobs import OURS, Job
 from bench.objective import objective
-from bench.worker import Run, run_apart
+from bench.worker import LastingWorkers, Run, run_apart
 from data_gen import WORKLOADS, generate
+from data_gen.shapes import SHAPES, write_shape
 
 SLOW_SECONDS = 20  # A peer slower than this runs once: noise matters little at such a ratio.
 MIN_ROWS = 1_000
+MIN_CAP_SECONDS = 2  # Short work is repeated, so it needs longer than a multiple of one run.
 WARM_UP_SCALE = 0.02
 
 
@@ -42,18 +45,31 @@ class Result:
         return any(run.timed_out for run in self.runs)
 
 
+def full_rows(job: Job) -> int:
+    return job.rows or (WORKLOADS | SHAPES)[job.workload].rows
+
+
 def data_file(folder: Path, job: Job, scale: float) -> Path:
     """The job's data at a share of its size, written if it is missing."""
-    workload = WORKLOADS[job.workload]
-    rows = max(MIN_ROWS, round((job.rows or workload.rows) * scale))
+    workload = (WORKLOADS | SHAPES)[job.workload]
+    rows = max(MIN_ROWS, round(full_rows(job) * scale))
     path = folder / (f"{job.workload}.parquet" if rows == workload.rows else f"{job.workload}-{rows}.parquet")
     if not path.exists() or pq.read_metadata(path).num_rows != rows:
         print(f"Writing {path}", file=sys.stderr)
-        generate(job.workload, path, rows=rows)
+        (generate if job.workload in WORKLOADS else write_shape)(job.workload, path, rows=rows)
     return path
 
 
-def race(job: Job, names: Sequence[str], folder: Path, scale: float, repeats: int, cap: float) -> dict[str, Result]:
+def race(
+    job: Job,
+    names: Sequence[str],
+    folder: Path,
+    scale: float,
+    repeats: int,
+    cap: float,
+    workers: LastingWorkers | None = None,
+) -> dict[str, Result]:
+    """Without `workers`, each run has a fresh process."""
     path, warm_up_path = data_file(folder, job, scale), data_file(folder, job, scale * WARM_UP_SCALE)
     _warm_page_cache(path)
     results = {name: Result() for name in names}
@@ -64,11 +80,15 @@ def race(job: Job, names: Sequence[str], folder: Path, scale: float, repeats: in
                 continue
             limit = cap
             if job.cap_factor and name != OURS and OURS in results and not results[OURS].failed:
-                limit = job.cap_factor * results[OURS].seconds
+                limit = min(cap, max(job.cap_factor * results[OURS].seconds, MIN_CAP_SECONDS))
+            if workers and name != OURS:  # Only the fastest peer is reported, so the others need not finish.
+                finished = [peer.seconds for other, peer in results.items() if other != OURS and peer.runs]
+                limit = min(limit, STEADY_SECONDS + min(finished, default=limit))
             try:
-                result.runs.append(run_apart(job.contestants[name], path, warm_up_path, limit))
+                task = job.contestants[name], path.resolve(), warm_up_path.resolve(), limit
+                result.runs.append(workers.run(name, *task) if workers else run_apart(*task))
                 print(f"{job.name}: {name}: {result.runs[-1].seconds:.4g} s", file=sys.stderr)
-            except CalledProcessError:
+            except (CalledProcessError, ChildProcessError):
                 result.failed = True
     for result in results.values():
         if not result.failed and (fitted := result.runs[-1].fitted):

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Callable
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -11,21 +12,20 @@ import psutil
 from bench.jobs import JOBS, MIB, OURS, Job
 from bench.race import Result
 
-START, END = "<!-- bench:start -->", "<!-- bench:end -->"
 HEADER = "| Job | logitmill | Peers | Speed-up (range) | Target | Met |\n| --- | --- | --- | --- | --- | --- |"
-PACKAGES = {"dask-glm", "glum", "numba", "numpy", "pyarrow", "scikit-learn", "statsmodels", "vowpalwabbit"}
+PACKAGES = {"dask-glm", "glum", "numba", "numpy", "polars", "pyarrow", "scikit-learn", "statsmodels", "vowpalwabbit"}
 EXACT = 1e-6  # How near the optimum a peer must come, relative to it.
 OUR_EXACT = 1e-9
 
 
 def row(job: Job, results: dict[str, Result]) -> str:
-    best = min((result.objective for result in results.values() if result.objective), default=None)
-    others = [f"{name}: {_describe(result, best)}" for name, result in results.items() if name != OURS]
+    best = lowest_objective(results)
+    others = [f"{name}: {describe(result, best)}" for name, result in results.items() if name != OURS]
     speedup = met = ""
     if is_complete(job, results):
-        speedup, met = _verdict(job, results, best)
+        speedup, met = verdict(job, results, best)
     size = f", {job.rows:,} rows" if job.rows else ""
-    ours = _describe(results[OURS], best) if OURS in results else ""
+    ours = describe(results[OURS], best) if OURS in results else ""
     cells = [f"`{job.name}`: {job.title}, `{job.workload}`{size}", ours, "<br>".join(others), speedup]
     return f"| {' | '.join([*cells, _target(job), met])} |"
 
@@ -36,16 +36,28 @@ def is_complete(job: Job, results: dict[str, Result]) -> bool:
     return has_both and not any(result.failed for result in results.values())
 
 
-def write(page: Path, rows: dict[str, str]) -> None:
+def lowest_objective(results: dict[str, Result]) -> float | None:
+    return min((result.objective for result in results.values() if result.objective), default=None)
+
+
+def fastest_peer(job: Job, results: dict[str, Result]) -> str:
+    return min((name for name in job.peers if name in results), key=lambda name: results[name].seconds)
+
+
+def _main_table(rows: dict[str, str]) -> str:
+    return "\n".join([HEADER, *(rows[name] for name in JOBS if name in rows)])
+
+
+def write(page: Path, rows: dict[str, str], marker: str = "bench", table: Callable[[dict], str] = _main_table) -> None:
     """Replace these jobs' rows between the markers, which are added if the page lacks them."""
+    start, end = f"<!-- {marker}:start -->", f"<!-- {marker}:end -->"
     text = page.read_text() if page.exists() else "# Benchmarks\n"
-    if START not in text:
-        text += f"\n{START}\n{END}\n"
-    before, rest = text.split(START)
-    old, after = rest.split(END)
+    if start not in text:
+        text += f"\n{start}\n{end}\n"
+    before, rest = text.split(start)
+    old, after = rest.split(end)
     rows = {match[1]: match[0] for match in re.finditer(r"^\| `([^`]+)`.*$", old, re.MULTILINE)} | rows
-    table = "\n".join([HEADER, *(rows[name] for name in JOBS if name in rows)])
-    page.write_text(f"{before}{START}\n{table}\n\n{machine()}\n{END}{after}")
+    page.write_text(f"{before}{start}\n{table(rows)}\n\n{machine()}\n{end}{after}")
 
 
 def machine() -> str:
@@ -59,9 +71,9 @@ def machine() -> str:
     )
 
 
-def _verdict(job: Job, results: dict[str, Result], best: float | None) -> tuple[str, str]:
+def verdict(job: Job, results: dict[str, Result], best: float | None) -> tuple[str, str]:
     ours = results[OURS]
-    rival = min((results[name] for name in job.peers if name in results), key=lambda result: result.seconds)
+    rival = results[fastest_peer(job, results)]
     speedup = rival.seconds / ours.seconds
     turns = [rival.runs[turn % len(rival.runs)].seconds / run.seconds for turn, run in enumerate(ours.runs)]
     stopped_short = rival.objective is None or _gap(rival, best) > EXACT
@@ -94,15 +106,16 @@ def _gap(result: Result, best: float | None) -> float:
     return result.objective / best - 1 if result.objective and best else 0.0
 
 
-def _describe(result: Result, best: float | None) -> str:
+def describe(result: Result, best: float | None, in_full: bool = True) -> str:
     if result.failed:
         return "failed"
     seconds = f"{result.seconds:.3g} s" if result.seconds >= 0.1 else f"{1000 * result.seconds:.3g} ms"
     gap = _gap(result, best)
     parts = [
         f"unfinished at {seconds}" if result.timed_out else seconds,
-        result.peak_bytes >= MIB and f"{result.peak_bytes // MIB:,} MiB",
+        in_full and result.peak_bytes >= MIB and f"{result.peak_bytes // MIB:,} MiB",
         result.passes and f"{result.passes} pass{'es' * (result.passes > 1)}",
-        result.objective and f"objective {result.objective:.9f}" + f" (+{gap:.1e})" * (gap > OUR_EXACT),
+        in_full and result.objective and f"objective {result.objective:.9f}" + f" (+{gap:.1e})" * (gap > OUR_EXACT),
+        not in_full and gap > OUR_EXACT and f"objective +{gap:.0e}",
     ]
     return ", ".join(filter(None, parts))
