@@ -184,3 +184,23 @@ def test_a_single_row_gets_the_usual_warnings_and_errors():
         model.predict(np.array([[1, np.inf]]))
     with pytest.raises(logitmill.Error, match="X has 3 features"):
         model.predict(np.ones((1, 3)))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("alpha", [1, 1e9], ids=["plain", "zero coefficients"])
+@pytest.mark.parametrize("method", ["predict_proba", "decision_function"])
+@pytest.mark.parametrize("row", [3, ROWS - 1])
+def test_float32_gaps_and_infinities_are_noticed_as_in_float64(classes, alpha, method, row):
+    """These take a path that checks the results in place of the numbers."""
+    table = people(classes=classes)
+    X = np.array([table["spend"], table["visits"]], np.float32).T
+    score = getattr(LogisticRegression(alpha=alpha, l1_ratio=0.5).fit(X, table["y"]), method)
+    X[row, 1] = 1e30
+    assert_allclose(score(X), score(X.astype(float)), atol=1e-12)
+    X[row, 1] = np.nan
+    with pytest.warns(DataWarning, match="'x1' in 1 rows") as caught:
+        assert_allclose(score(X), score(X.astype(float)), atol=1e-12)
+    assert len(caught) == 2
+    for X[row, 1] in (np.inf, -np.inf):
+        with pytest.raises(logitmill.Error, match=f"row {row} .*'x1'.*infinity"):
+            score(X)

@@ -102,7 +102,7 @@ def _check_encoding(encoding: Encoding) -> None:
     for array in (encoding.centres, encoding.widths):
         _require_array(array, (len(encoding.number_moments),), "the centres")
     with np.errstate(all="ignore"):
-        _require(np.isfinite(encoding.frame).all(), "the means and spreads")
+        _require(np.isfinite(encoding.frame).all() and np.isfinite(encoding.statistics[0]).all(), "the means")
 
 
 def _check_classes(classes: Classes) -> None:

@@ -1,5 +1,6 @@
 """Stream predictions to a Parquet file."""
 
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from typing import IO, Any
@@ -15,11 +16,12 @@ from logitmill.engine.budget import Needs
 from logitmill.engine.dataset import SCAN_DEPTH
 from logitmill.errors import Error
 from logitmill.model import Model
-from logitmill.objective.sums import row_values
 from logitmill.outputs import Path, atomic, check_writable
-from logitmill.prediction import Encoded, Resources, applying, decisions, scan
+from logitmill.prediction import Encoded, Resources, Scoring, applying, decisions, scan
 from logitmill.reasons import Reasons
 from logitmill.sources.base import MIB
+
+_WRITE_BATCH = 16_384
 
 
 def _class_array(model: Model) -> pa.Array:
@@ -33,24 +35,33 @@ class PredictionTable:
     """Builds the output for each batch: the kept columns, the probabilities, the predicted class, and reasons."""
 
     def __init__(self, model: Model, kept: dict[str, pa.DataType], threshold: float, reasons: Reasons | None) -> None:
-        self._model, self._threshold, self._classes = model, threshold, _class_array(model)
+        self._threshold, self._classes = threshold, _class_array(model)
         self._kept, self._reasons, values = list(kept), reasons, model.classes.values
         names = ["probability"] if len(values) == 2 else [f"probability_{value}" for value in values]
         own = [*((name, pa.float64()) for name in names), ("prediction", self._classes.type)]
         own += reasons.fields if reasons else []
-        self._repeating = [*kept, *(name for name, kind in own if name == "prediction" or kind != pa.float64())]
         for name in kept.keys() & dict(own).keys():
             raise Error(f"Cannot keep the column {name!r}, as the output has one of that name.")
-        self.schema = pa.schema([*kept.items(), *own])
+        self.schema = pa.schema([*kept.items(), *(pa.field(name, kind, nullable=False) for name, kind in own)])
 
     def writer(self, file: IO[bytes]) -> pq.ParquetWriter:
         # Probabilities neither repeat nor compress, and trying costs more than the prediction.
-        options = {"use_dictionary": self._repeating, "compression": dict.fromkeys(self._repeating, "snappy")}
-        return pq.ParquetWriter(file, self.schema, write_statistics=self._kept, **options)
+        floats = {field.name for field in self.schema if field.type == pa.float64()} - {*self._kept, "prediction"}
+        # Small whole numbers pack as tightly by their differences as in a dictionary, in half the time.
+        packed = {"prediction": "DELTA_BINARY_PACKED"} if pa.types.is_integer(self._classes.type) else {}
+        repeating = [name for name in self.schema.names if name not in floats and name not in packed]
+        return pq.ParquetWriter(
+            file,
+            self.schema,
+            write_statistics=self._kept,
+            use_dictionary=repeating,
+            compression=dict.fromkeys(repeating, "snappy"),
+            column_encoding=packed or None,
+            write_batch_size=_WRITE_BATCH,
+        )
 
     def __call__(self, item: Encoded) -> pa.Table:
-        model = self._model
-        values = row_values(item.batch, model.encoding.frame, model.coef, probabilities=True)
+        values = item.values
         columns = [arrow.from_numpy(c) if isinstance(c, np.ndarray) else c for c in item.kept.values()]
         columns += [arrow.from_numpy(row) for row in (values[1:] if len(values) == 2 else values)]
         predicted = decisions(values, self._threshold)
@@ -58,6 +69,12 @@ class PredictionTable:
         columns += self._reasons(item.batch, predicted) if self._reasons else []
         typed = [c if c.type == kind else c.cast(kind) for c, kind in zip(columns, self.schema.types, strict=True)]
         return pa.Table.from_arrays(typed, schema=self.schema)
+
+
+def _start_saving(file: IO[bytes]) -> None:
+    """Have the disk work alongside, so that little is left to wait for at the end."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def predict_to(
@@ -79,7 +96,8 @@ def predict_to(
     def needs(rows: int) -> Needs:
         return Needs(16 * MIB, (SCAN_DEPTH + 4) * rows * row_bytes) + (reasons.needs if reasons else Needs())
 
-    with applying(model, X, Roles(offset=offset), resources, needs, keep=keep) as data:
+    scoring = Scoring(model.coef, probabilities=True)
+    with applying(model, X, Roles(offset=offset), resources, needs, keep=keep, scoring=scoring) as data:
         table = PredictionTable(model, {name: data.source.schema[name] for name in keep}, threshold, reasons)
         if resources.client is not None:
             from logitmill.cluster.parts import write_parts
@@ -92,6 +110,7 @@ def predict_to(
         ):
             for part in parts:
                 writer.write_table(part)
+                _start_saving(file)
                 del part
                 data.hold_ceiling()
         return data.rows

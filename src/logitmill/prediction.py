@@ -29,11 +29,13 @@ from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS
 from logitmill.kernels.tiles import PITCH
 from logitmill.model import Model
-from logitmill.objective.sums import row_values
+from logitmill.objective.sums import NOTHING, row_values
 from logitmill.sources.memory import as_matrix
 from logitmill.sources.opening import is_matrix
 
 T = TypeVar("T")
+
+_ORDINARY_PROBABILITY = 1e-100  # Far above where the kernel's exp stops falling.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Encoded:
     kept: dict[str, Any]  # The columns that were asked for, as the source has them.
     surprises: Counter[tuple[str, str]]  # Rows with "unseen" levels or "missing" numbers, by column.
     left_out: tuple[int, ...]
+    values: Array  # The margins or probabilities, if the encoder has a `Scoring`.
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -62,6 +65,21 @@ class Encoded:
 
 
 @dataclass(frozen=True)
+class Scoring:
+    """What to work out for each row: margins, [outputs, rows], or probabilities, [classes, rows]."""
+
+    coef: Array
+    probabilities: bool
+
+    def of(self, batch: Batch, encoding: Encoding) -> Array:
+        return row_values(batch, encoding.frame, self.coef, self.probabilities)
+
+    def is_ordinary(self, values: Array) -> bool:
+        """False if any margin was NaN or infinite, and perhaps if one was merely huge."""
+        return bool(values.min() > _ORDINARY_PROBABILITY if self.probabilities else np.isfinite(values).all())
+
+
+@dataclass(frozen=True)
 class Encoder:
     """From a chunk of data that no survey has seen, to a batch."""
 
@@ -69,15 +87,30 @@ class Encoder:
     prepare: Callable[[Chunk], Rows]
     binder: Binder
     keep: Sequence[str] = ()
+    scoring: Scoring | None = None
 
     def __call__(self, chunk: Chunk) -> Encoded | Rows:
         """Empty rows, if none is left."""
         if not len(rows := self.prepare(chunk)):
             return rows
+        batch, moments, values = self._unchecked(rows) or self._checked(rows, chunk)
+        kept = {name: chunk.columns[name] for name in self.keep}
+        return Encoded(batch, kept, self._surprises(rows, batch, moments), rows.left_out, values)
+
+    def _checked(self, rows: Rows, chunk: Chunk) -> tuple[Batch, Array, Array]:
         moments = checked_moments(self.recipe, rows, chunk.locate)
         batch = self.binder(rows, moments)
-        kept = {name: chunk.columns[name] for name in self.keep}
-        return Encoded(batch, kept, self._surprises(rows, batch, moments), rows.left_out)
+        return batch, moments, self.scoring.of(batch, self.binder.encoding) if self.scoring else NOTHING
+
+    def _unchecked(self, rows: Rows) -> tuple[Batch, Array, Array] | None:
+        """Checking the numbers costs as much as scoring them. Only a float64 can be wrong and leave a margin finite."""
+        encoding = self.binder.encoding
+        if self.scoring is None or rows.values or encoding.number_moments[:, GAPS].any():
+            return None
+        if any(block.dtype == np.float64 for block in rows.numbers):
+            return None
+        values = self.scoring.of(batch := self.binder(rows), encoding)
+        return (batch, encoding.number_moments, values) if self.scoring.is_ordinary(values) else None
 
     def _surprises(self, rows: Rows, batch: Batch, moments: Array) -> Counter[tuple[str, str]]:
         encoding, found = self.binder.encoding, Counter[tuple[str, str]]()
@@ -153,6 +186,7 @@ def encoded(
     expression: Any = None,
     keep: Sequence[str] = (),
     keeps: bool = False,
+    scoring: Scoring | None = None,
 ) -> Iterator[Dataset]:
     """A dataset whose items are `Encoded`. `needs` is the caller's memory, given the rows in a batch."""
     ceiling = Ceiling(resources.limit)
@@ -163,7 +197,8 @@ def encoded(
         monitor = stack.enter_context(monitoring(resources.progress))
         source = stack.enter_context(opened(X, wanted, roles))
         check_kinds(recipe, source)
-        encoder = Encoder(recipe, preparer(recipe, source, expression), Binder(encoding, classes, roles), keep)
+        binder = Binder(encoding, classes, roles)
+        encoder = Encoder(recipe, preparer(recipe, source, expression), binder, keep, scoring)
         keys = [block.keys for block in encoding.blocks if isinstance(block, Category)]
         per_row = max(needs(1).per_thread - needs(0).per_thread, 0)
 
@@ -225,13 +260,11 @@ def predict_rows(
 ) -> Array:
     """`finish` turns a batch's margins or probabilities, [outputs, rows], into its part of the result."""
     row_bytes = 8 * (SCAN_DEPTH + 2) * len(model.classes.values)
-    with applying(model, X, Roles(offset=offset), resources, lambda rows: Needs(0, row_bytes * rows)) as data:
+    roles, scoring = Roles(offset=offset), Scoring(model.coef, probabilities)
+    with applying(model, X, roles, resources, lambda rows: Needs(0, row_bytes * rows), scoring=scoring) as data:
         empty = finish(np.empty((len(model.classes.values) if probabilities else model.classes.outputs, 0)))
         out, done = np.empty((data.rows, *empty.shape[1:]), empty.dtype), 0
-        frame = model.encoding.frame
-        with closing(
-            scan(data, lambda item: finish(row_values(item.batch, frame, model.coef, probabilities)))
-        ) as parts:
+        with closing(scan(data, lambda item: finish(item.values))) as parts:
             for part in parts:
                 data.ceiling.exempt(part.nbytes)
                 out[done : done + len(part)], done = part, done + len(part)

@@ -10,6 +10,7 @@ from logitmill.encoding.layout import Encoding
 from logitmill.encoding.levels import Coded, Keys
 from logitmill.encoding.recipe import MATRIX
 from logitmill.engine.budget import Needs
+from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.kernels.contributions import NO_OWNER, rank_contributions
 from logitmill.kernels.tiles import PITCH, new_tile
@@ -70,6 +71,8 @@ class Reasons:
         known = self._owners, self._baselines, self._dense_slots, self._absent_order
         room = np.full(len(self._names), -1), np.empty(PITCH), np.empty(PITCH, np.int32)
         rank_contributions(*where, coef, outputs, *known, *room, best, owners)
+        if owners[-1].max() == NO_OWNER:
+            raise Error("A contribution overflowed, so the model's coefficients are too large for these rows.")
         ranks = zip(map(self._named, owners), map(arrow.from_numpy, best), strict=True)
         return [column for pair in ranks for column in pair]
 
