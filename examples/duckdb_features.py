@@ -35,5 +35,6 @@ model = LogisticRegression(alpha=0, std_errors="model", features=Features(exclud
 model.fit(database.sql("FROM features"), "churned")
 print(model.summary())
 
-expected, actual = database.sql(f"SELECT sum({model.to_sql('duckdb')}), count_if(churned) FROM features").fetchone()
+totals = database.sql(f"SELECT sum({model.to_sql('duckdb')}), count_if(churned) FROM features")
+[(expected, actual)] = totals.fetchall()
 print(f"\nScored in SQL: {expected:.0f} expected to churn, and {actual} did")

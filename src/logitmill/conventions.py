@@ -11,10 +11,12 @@ from logitmill.migration import THEIR_PARAMETERS, advice_on
 _ROUTED_METHODS = ("fit", "partial_fit", "score", "predict", "predict_proba", "predict_log_proba", "decision_function")
 
 
-@functools.cache
-def _defaults(cls: type) -> dict[str, Any]:
+def _read_defaults(cls: type) -> dict[str, Any]:
     _, *parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
     return {each.name: each.default for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+
+
+_defaults: Callable[[type], dict[str, Any]] = functools.cache(_read_defaults)
 
 
 def _metadata(cls: type, method: str) -> list[str]:

@@ -3,7 +3,7 @@
 import functools
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -36,10 +36,12 @@ class DataConversionWarning(UserWarning):
     """The data had to change its shape to be used."""
 
 
-@functools.cache
-def _joined(ours: type, theirs: type) -> Any:
+def _join(ours: type, theirs: type) -> Any:
     members = {"__module__": __name__, "__reduce__": lambda raised: (ours, raised.args)}
     return type(ours.__name__, (ours, theirs), members)
+
+
+_joined: Callable[[type, type], Any] = functools.cache(_join)
 
 
 def _also_theirs(kind: type[Raised]) -> type[Raised]:
@@ -91,7 +93,9 @@ def nearest(name: str, known: Iterable[str]) -> list[str]:
 
 
 def no_such_column(name: str, known: Iterable[str], where: str) -> Error:
-    return Error(f"{where} has no column {name!r}. The nearest names are {listed(nearest(name, known))}.")
+    return Error(
+        f"{where[:1].upper()}{where[1:]} has no column {name!r}. The nearest names are {listed(nearest(name, known))}."
+    )
 
 
 def needs_extra(purpose: str, extra: str) -> Error:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +21,7 @@ from logitmill.model import Model
 
 _MOMENTS = 6
 _COLUMN_COUNTS = {"number": (1, 2), "category": (1, 2), "hashed": (1, 2), "slope": (2,)}
-_annotations = functools.cache(typing.get_type_hints)
+_annotations: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def _require(holds: object, what: str) -> None:

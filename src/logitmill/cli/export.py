@@ -33,7 +33,7 @@ def export(
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Write a model, with its encoding, in a form that runs without logitmill.
+    """Write a model as SQL, ONNX or JSON, with its encoding.
 
     \b
     Examples:

@@ -176,7 +176,7 @@ def fit(
     progress: shared.Progress = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Fit a model, and print how each column was taken and the coefficients.
+    """Fit a model, and print its columns and coefficients.
 
     \b
     Examples:

@@ -49,7 +49,7 @@ def predict(
     progress: shared.Progress = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Write each row's probability and predicted class to Parquet, in row order.
+    """Write each row's probability and class to Parquet, in order.
 
     \b
     Examples:
