@@ -5,6 +5,7 @@ Each contestant keeps one process for all cells. Short work is repeated, and its
 
 import argparse
 import sys
+import time
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def main() -> int:
             if real.is_absent(job.workload):
                 print(f"{job.name}: skipped, as its table is not in {real.FOLDER}", file=sys.stderr)
                 continue
+            began = time.perf_counter()
             results = race(job, list(job.contestants), options.data, 1, 1, options.cap, workers)
+            print(f"{job.name}: {time.perf_counter() - began:.0f} s in all", file=sys.stderr)
             if not report.is_complete(job, results):
                 failed = True
                 continue

@@ -95,8 +95,8 @@ def _real() -> Iterator[Job]:
     yield cell("fit", "csv", "adult", None, GLUM | CHOLESKY)
     yield cell("fit", "parquet", "bank", None, GLUM | CHOLESKY)
     yield cell("fit", "pandas", "bank_additional", None, GLUM | CHOLESKY)
-    yield cell("fit", "sparse", "a9a", None, CODED | LBFGS)
-    yield cell("fit", "numpy", "letter", None, CHOLESKY | NEWTON_CG)
+    yield cell("fit", "sparse", "a9a", None, CHOLESKY | NEWTON_CG)
+    yield cell("fit", "numpy", "letter", None, {name: partial(peer, dtype=float) for name, peer in CHOLESKY.items()})
 
 
 CELLS = {job.name: job for group in [_interfaces, _features, _shapes, _real] for job in group()}

@@ -30,8 +30,9 @@ class Data:
     def __init__(self, path: Path, form: str) -> None:
         self.path, self.form, self.label = path, form, "y"
         self.terms = feature_names(path)
-        self.has_strings = pa.string() in pq.read_schema(path).types
-        self.dtype = np.float64 if self.has_strings or pa.float64() in pq.read_schema(path).types else np.float32
+        types = pq.read_schema(path).types
+        self.has_strings = pa.string() in types
+        self.dtype = np.float64 if self.has_strings or form == "sparse" or pa.float64() in types else np.float32
         self.has_nulls = pq.read_metadata(path).row_group(0).column(0).statistics.null_count > 0
         self.levels: dict[str, pa.Array] | None = None  # Found by the first call for a matrix, and then kept.
         self.is_matrix = form in ("numpy", "sparse")
@@ -55,7 +56,7 @@ class Data:
         from scipy.sparse import csr_array
 
         X, self.label = load_dense(self.path, "C", self.dtype)
-        return csr_array(X, dtype=np.float64) if self.form == "sparse" else X
+        return csr_array(X) if self.form == "sparse" else X
 
     def matrix(self, order: str, dtype: type | None = None) -> tuple[Any, np.ndarray]:
         """X and y for a peer. `terms` then names the columns."""
