@@ -74,6 +74,8 @@ class ParquetSource(Source):
 
         row_filter = None if wanted.filter is None else RowFilter.checked(wanted.filter, self.schema)
         self._pieces: list[Piece] = []
+        self._small_sizes: dict[tuple[Layout, int], Size] = {}  # By rows, which alone decide them at fixed widths.
+        self._is_fixed = all(types.width(kind) for kind in self.schema.values())
         starts, self.rows = [], 0
         for file, layout, kept in zip(files, layouts, footers, strict=True):
             starts.append(self.rows)
@@ -110,17 +112,17 @@ class ParquetSource(Source):
         matches = None if row_filter is None else row_filter.row_groups(file.path, file.filesystem, keys)
         wanted = set(range(footer.num_row_groups) if matches is None else matches)
         picked, page, unkept = list(self.schema), 0, 0 if kept else FOOTER_GROWTH * footer.serialized_size
-        sizes: dict[int, Size] = {}
-        is_fixed = all(types.width(kind) for kind in self.schema.values())
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
             if group.num_rows and number in wanted:
                 is_small = group.total_byte_size <= WORTH_INSPECTING
                 if not (page or is_small):
                     page = _page_size(file, largest_chunk(group, layout, picked))
-                if not (is_fixed and is_small and group.num_rows in sizes):
-                    sizes[group.num_rows] = size_of(group, layout, picked, page or USUAL_PAGE)
-                self._pieces.append(Piece(file, layout, kept, unkept, (number,), self.rows, sizes[group.num_rows]))
+                known = self._small_sizes if self._is_fixed and is_small else {}
+                if (key := (layout, group.num_rows)) not in known:
+                    known[key] = size_of(group, layout, picked, page or USUAL_PAGE)
+                size = known[key]._replace(stored=group.total_byte_size)
+                self._pieces.append(Piece(file, layout, kept, unkept, (number,), self.rows, size))
             self.rows += group.num_rows
 
     def shards(self, batch_rows: int) -> list[Shard]:

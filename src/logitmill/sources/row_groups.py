@@ -84,6 +84,18 @@ class ParquetShard:
     def _size(self) -> Size:
         return reduce(Size.joined, (piece.size for piece in self.pieces))
 
+    @cached_property
+    def _unlike_schema(self) -> dict[Layout, dict[str, pa.DataType]]:
+        """The columns that may need converting. Among many small files, a look at every column costs much."""
+        plain = {name for name, kind in self.schema.items() if arrow.is_number(kind)}
+        unlike = {}
+        for layout in {piece.layout for piece in self.pieces}:
+            same = {
+                field.name for field in layout.schema if field.name in plain and field.type == self.schema[field.name]
+            }
+            unlike[layout] = {name: kind for name, kind in self.schema.items() if name not in same}
+        return unlike
+
     @property
     def _stage_bytes(self) -> int:
         return _BYTES_AT_A_TIME if self.pieces[0].file.is_local else _REMOTE_BYTES_AT_A_TIME
@@ -147,7 +159,7 @@ class ParquetShard:
                     if not given or way == "paged":  # The other ways have read it all by now.
                         file.check_unchanged()
                     rows = min(step, piece.size.rows - given * step)
-                    for name, kind in self.schema.items():
+                    for name, kind in self._unlike_schema[piece.layout].items():
                         column = partitions.key_column(keys[name], kind, rows) if name in keys else columns[name]
                         columns[name] = (
                             column if column.type == kind and types.width(kind) else types.conform(column, kind)
@@ -171,7 +183,8 @@ class ParquetShard:
     def _dictionary_leaves(self, piece: Piece, footer: Any, names: Sequence[str]) -> list[int]:
         """The choice sets the order of a batch's levels, so it must not depend on the way of reading."""
         is_coded = has_codes if piece.size.rows <= self.batch_rows else has_only_codes
-        leaves = [piece.layout.leaves[name][0] for name in names if types.is_textual(piece.layout.columns[name])]
+        unlike, layout = self._unlike_schema[piece.layout], piece.layout
+        leaves = [layout.leaves[name][0] for name in names if name in unlike and types.is_textual(layout.columns[name])]
         groups = [footer.row_group(number) for number in piece.groups] if leaves else []
         return [leaf for leaf in leaves if all(is_coded(group.column(leaf)) for group in groups)]
 
