@@ -24,6 +24,7 @@ from logitmill.kernels.simd import (
 from logitmill.kernels.tiles import PITCH, SPREAD, TILE, Tile, next_tile
 
 _HIGH, _WIDE = 3, 3  # Nine sums and their operands fit the sixteen registers of AVX2.
+_PANEL_BYTES = 1 << 18  # Of terms that stay in the second-level cache while all the others go by.
 
 
 def new_block(n_dense: int, dtype: Any) -> Array:
@@ -43,11 +44,12 @@ def _scale_columns(tile: Tile, kind: int, dtype: Any, frame: Array, count: int, 
 
 
 @routine
-def _add_dense(block: Array, size: int, count: int, out: Array, products: Array) -> None:
+def _add_panel(block: Array, first: int, stop: int, size: int, count: int, out: Array, products: Array) -> None:
+    """The products of the dense terms from `first` to `stop` with themselves and with all later ones."""
     step = REGISTER_BYTES // block.itemsize
-    for j in range(0, size, _HIGH):
+    for j in range(first, size, _HIGH):
         left = row(block, j)
-        for k in range(0, j + 1, _WIDE):
+        for k in range(first, min(j + 1, stop), _WIDE):
             right = row(block, k)
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = zero_register(left)
             for i in range(0, count, step):
@@ -112,6 +114,7 @@ def add_grams(
     indexed ones are left out. `scratch` is [2, at least PITCH and the dense terms + 1].
     """
     size, root = 1 + frame.shape[1], row(scratch, 0)
+    panel = _PANEL_BYTES // (PITCH * block.itemsize) // _WIDE * _WIDE
     for first in range(start, stop, step):
         count = next_tile(tile, table, frame, start if step == TILE else first, first, stop, len(weights) == 1)
         padded = (count + LANES - 1) // LANES * LANES
@@ -126,6 +129,7 @@ def add_grams(
                 store(row(block, 0), i, load(root, i))
             _scale_columns(tile, FLOAT32, np.float32, frame, count, root, block)
             _scale_columns(tile, FLOAT64, np.float64, frame, count, root, block)
-            _add_dense(block, size, padded, out[q], scratch[1])
+            for term in range(0, size, panel):
+                _add_panel(block, term, term + panel, size, padded, out[q], scratch[1])
             if out.shape[1] > size:
                 _add_indexed(tile, block, size, count, root, out[q], scratch[1])

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from logitmill.encoding.recipe import Roles
 from logitmill.engine.budget import Needs, Plan
 from logitmill.engine.dataset import Dataset
+from logitmill.engine.threads import Check, in_order
 from logitmill.errors import Error, listed, warn
 from logitmill.fitting.settings import checked_number
 from logitmill.kernels.columns import Array
@@ -30,6 +31,8 @@ _FINE_GRID, _HOPELESS_GRID, _COARSE_GRID = 1 << 20, 1 << 19, 1 << 14
 # are the total, the part that is being merged, open cells and the curves.
 _FIXED_TABLES, _TABLES_PER_THREAD = 5, 3
 _MOST_SORTED = 1 << 20  # Up to so many rows are sorted, if they fit, and then nothing is approximate.
+_MOST_SORTED_SCORES = 1 << 24  # Over all classes.
+_SORTING_BYTES = 400  # For each row of a class that is being ranked.
 _MOST_MARKS = 1 << 16
 
 
@@ -60,13 +63,23 @@ def _first_grids(model: Model, thresholds: Array, table_size: int) -> list[Grid]
     return grids
 
 
-def _first_cells(scoring: Scoring, totals: Totals) -> Iterator[Cells]:
-    for k, grid in enumerate(scoring.grids):
-        if scoring.keeps_rows:
-            negative, positive, scores, _ = np.concatenate(totals.histogram.waiting[k :: len(scoring.grids)]).T
-            yield Cells.of_rows(scores, negative, positive)
-        else:
-            yield grid.read(totals.histogram.table())
+def _has_room_to_sort(data: Dataset, outputs: int) -> bool:
+    """With many classes, histograms take pass after pass, while the rows themselves may well fit."""
+    rows, plan = data.rows, data.plan
+    needed = rows * (2 * CELL_BYTES * outputs + _SORTING_BYTES * (plan.threads + 1))
+    return rows <= _MOST_SORTED and rows * outputs <= _MOST_SORTED_SCORES and needed <= plan.cache
+
+
+def _first_rankings(
+    scoring: Scoring, totals: Totals, thresholds: Array, marks: int | None, threads: int
+) -> list[Ranking]:
+    def by_sorting(k: int, _: Check) -> list[Ranking]:
+        negative, positive, scores, _cell = np.concatenate(totals.histogram.waiting[k :: len(scoring.grids)]).T
+        return [Ranking(Cells.of_rows(scores, negative, positive), thresholds, marks)]
+
+    if scoring.keeps_rows:
+        return list(in_order([partial(by_sorting, k) for k in range(len(scoring.grids))], threads))
+    return [Ranking(grid.read(totals.histogram.table()), thresholds, marks) for grid in scoring.grids]
 
 
 def _refine(model: Model, data: Dataset, rankings: list[Ranking], table_size: int) -> None:
@@ -123,13 +136,15 @@ def evaluate(
         if output is not None:
             check_writable(output, data.source.paths)
         table_size = _table_size(model, data.plan)
-        sorts = data.rows <= min(_MOST_SORTED, table_size // (outputs + 1))
+        keeps_curves = data.rows <= min(_MOST_SORTED, table_size // (outputs + 1))
+        is_roomy = _has_room_to_sort(data, outputs)
+        sorts = keeps_curves or is_roomy
         scoring = Scoring(model.encoding.frame, model.coef, _first_grids(model, thresholds, table_size), sorts)
         totals = data.fold(scoring)
         if totals is None or not totals.rows:
             raise Error(f"There are no labelled rows to evaluate in {data.source.name}.")
-        marks = None if sorts else min(table_size // outputs // 16, _MOST_MARKS)
-        rankings = [Ranking(cells, thresholds, marks) for cells in _first_cells(scoring, totals)]
+        marks = None if keeps_curves else min(table_size // outputs // 16, _MOST_MARKS)
+        rankings = _first_rankings(scoring, totals, thresholds, marks, data.plan.threads if is_roomy else 1)
         del totals.histogram
         while not all(ranking.is_settled for ranking in rankings):
             _refine(model, data, rankings, table_size)
