@@ -141,3 +141,36 @@ def test_partial_fit_continues_the_textbook_rule_after_saving(tmp_path):
     np.testing.assert_allclose(fitted(model), textbook(X, y, 0.1, 1, 1), rtol=1e-9)
     with pytest.raises(logitmill.Error, match="2 in the label"):
         model.partial_fit(X[:3], [0, 1, 2])
+
+
+def test_partial_fit_learns_one_row_at_a_time():
+    X, y = draw(1000, 2)
+    model, best = LogisticRegression(), LogisticRegression().fit(X + 10, y)
+    for row, label in zip(X + 10, y, strict=True):
+        model.partial_fit(row[None], [label], classes=[0, 1])
+    assert objective(X + 10, y, model.coef_, model.intercept_) / 1000 < best.objective_ * 1.05
+
+
+def test_gd_does_not_pass_separation_off_as_convergence():
+    X, y = draw(600, 2)
+    X[:, 1] = (y == 1) & (X[:, 1] > 2)
+    with pytest.warns(ConvergenceWarning, match="separation by 'x1'"):
+        assert not LogisticRegression(alpha=0, solver="gd").fit(X, y).converged_
+
+
+@stops_short
+def test_the_textbook_rule_moves_a_constant_column_too():
+    X, y = draw(200, 2)
+    X[:, 1] = 2
+    model = LogisticRegression(alpha=0, solver=GD(0.2), tol=0, max_iter=5).fit(X, y)
+    np.testing.assert_allclose(fitted(model), textbook(X, y, 0.2, 200, 5), rtol=1e-9)
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd"])
+def test_a_descent_knows_that_it_missed_the_difference_of_two_timestamps(solver):
+    random = np.random.default_rng(0)
+    start, z = 1.7e9 + random.uniform(0, 3e8, 30_000), random.normal(size=30_000)
+    with pytest.warns(ConvergenceWarning):
+        LogisticRegression(solver=solver, max_iter=5).fit(
+            np.c_[start, start + 10 * z], random.random(30_000) < expit(2 * z)
+        )

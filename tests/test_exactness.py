@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
+import logitmill
 from logitmill import LogisticRegression
 from tests.reference import draw, fitted, newton, objective
 
@@ -144,3 +145,63 @@ def test_thousands_of_levels(name, most_passes, has_intercept):
     assert model.converged_
     assert np.sqrt(step @ gradient[free]) <= 0.01  # This bounds every coefficient's distance in standard errors.
     assert model.n_passes_ <= most_passes
+
+
+@pytest.mark.parametrize("seconds", [0.1, 10, 1000])
+@pytest.mark.parametrize("rows", [30_000, 600_000])
+def test_a_signal_in_the_difference_of_two_timestamps(rows, seconds):
+    random = np.random.default_rng(0)
+    start, z = 1.7e9 + random.uniform(0, 3e8, rows), random.normal(size=rows)
+    end, y = start + 60 + seconds * z, random.random(rows) < expit(2 * z)
+    model = LogisticRegression().fit(np.c_[start, end], y)
+    # In these coordinates the same penalised problem is well conditioned.
+    rotated = LogisticRegression(tol=0).fit(np.c_[end + start, end - start] / np.sqrt(2), y)
+    assert model.converged_
+    (first, second), precise = model.coef_[0], np.longdouble  # In float64, the two products swamp their sum.
+    margins = (precise(first) * start + precise(second) * end + model.intercept_[0]).astype(float)
+    value = np.logaddexp(0, np.where(y, -margins, margins)).sum() + (first**2 + second**2) / 2
+    assert value / rows == pytest.approx(rotated.objective_, rel=1e-9)
+
+
+@pytest.mark.parametrize("columns", [5, 2000])
+def test_a_sparse_column_with_a_large_offset(columns):
+    random = np.random.default_rng(0)
+    x, rest = random.normal(size=(30_000, 1)), scipy.sparse.random(30_000, columns, 2 / columns, random_state=0)
+    y = random.random(30_000) < expit(x[:, 0])
+    plain, moved = (LogisticRegression().fit(scipy.sparse.hstack([x + shift, rest]), y) for shift in (0, 1e7))
+    assert moved.objective_ == pytest.approx(plain.objective_, rel=1e-9)
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+@pytest.mark.parametrize("shift", [2000, -1000])
+def test_an_offset_that_saturates_every_row(shift, alpha):
+    X, y = draw(400, 2)
+    model = LogisticRegression(alpha=alpha).fit(X, y, offset=np.full(400, shift))
+    np.testing.assert_allclose(fitted(model), newton(X, y, alpha)[0] - [shift, 0, 0], rtol=1e-9)
+
+
+def test_an_offset_that_a_column_must_cancel():
+    X, y = draw(400, 2)
+    model = LogisticRegression(alpha=0).fit(X, y, offset=1e5 * X[:, 0])
+    np.testing.assert_allclose(fitted(model), newton(X, y, 0)[0] - [0, 1e5, 0], rtol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_outlier_in_a_sparse_matrix(seed):
+    X, y = draw(160_000, 8, seed)
+    X[seed, 3] = 1e6
+    model, (best, errors) = LogisticRegression().fit(scipy.sparse.csr_array(X), y), newton(X, y)
+    assert (np.abs(fitted(model) - best) / errors).max() <= 0.01
+
+
+def test_thousands_of_levels_without_a_penalty_some_of_them_pure():
+    random = np.random.default_rng(0)
+    level, x = random.integers(1600, size=12_000), random.normal(size=12_000)
+    y = random.random(12_000) < expit(x + random.normal(size=1600)[level])
+    table = pa.table({"level": level.astype(str), "x": x})
+    with pytest.warns(logitmill.ConvergenceWarning, match="separation"):
+        model = LogisticRegression(alpha=0).fit(table, y)
+    is_mixed = (np.bincount(level, y) % np.maximum(np.bincount(level), 1) > 0)[level]
+    limit = LogisticRegression(alpha=0).fit(table.filter(is_mixed), y[is_mixed])
+    assert model.objective_ * len(y) == pytest.approx(limit.objective_ * is_mixed.sum(), rel=1e-8)
+    assert model.n_passes_ < 150

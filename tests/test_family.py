@@ -155,3 +155,21 @@ def test_a_continuous_label_is_refused(rows):
     X, _ = draw(rows, 2)
     with pytest.raises(logitmill.Error, match="'price' looks continuous"):
         LogisticRegression().fit(pd.DataFrame({"x": X[:, 0], "price": X[:, 1]}), "price")
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_l1_softmax_slides_along_its_flat_directions(l1_ratio, seed):
+    """A weak penalty alone decides how to shift all classes, or all levels of a column."""
+    X, y = draw(600, 3, seed, classes=4)
+    levels = np.eye(5)[np.random.default_rng(seed).integers(5, size=600)]
+    X = np.c_[X * [1, 30, 1000], levels]
+    model = LogisticRegression(alpha=1e-3, l1_ratio=l1_ratio).fit(X, y)
+    assert model.n_iter_ < 30
+    assert violation(X, y, model) < 1e-6
+
+
+def test_bounds_on_a_reference_level_are_refused():
+    frame = pd.DataFrame({"g": list("aabbab"), "y": [0, 1, 0, 1, 1, 0]})
+    with pytest.raises(logitmill.Error, match="'g=a', which is a reference level"):
+        LogisticRegression(alpha=0, bounds={"g=a": (1, 2)}).fit(frame, "y")

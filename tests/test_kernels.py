@@ -58,7 +58,7 @@ def sums_of(batch, frame, coef, hessian=None):
 
 @given(
     rows=st.sampled_from([1, 7, 8, 1023, 1024, 1025, 3000]),
-    types=st.lists(st.sampled_from(["f4", "f8", "i1", "i2", "i4", "i8"]), max_size=9),
+    types=st.lists(st.sampled_from(["f4", "f8", "i1", "i2", "i4", "i8", "u1", "?"]), max_size=9),
     sizes=st.lists(st.sampled_from([2, 5, 30]), max_size=6),
     classes=st.sampled_from([2, 3, 5]),
     extras=st.booleans(),
@@ -66,7 +66,9 @@ def sums_of(batch, frame, coef, hessian=None):
 )
 def test_sums_equal_numpys_for_any_mix_of_columns(rows, types, sizes, classes, extras, seed):
     random = np.random.default_rng(seed)
-    numbers = [(3 * random.normal(size=rows)).astype(kind) for kind in types] + [random.normal(size=(rows, 2))]
+    numbers = [(3 * random.normal(size=rows)).clip(0 if kind == "u1" else None).astype(kind) for kind in types] + [
+        random.normal(size=(rows, 2))
+    ]
     codes = [random.integers(size, size=rows).astype(random.choice(["u1", "u2", "i4"])) for size in sizes]
     sparse = scipy.sparse.random(rows, 6, 0.3, "csr", random_state=seed) if extras else None
     weight, offset = (random.random(rows).round(1), random.normal(size=rows)) if extras else (None, None)

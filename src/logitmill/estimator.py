@@ -18,7 +18,7 @@ from logitmill.inputs import training_roles
 from logitmill.model import Model
 from logitmill.model_file import load_model
 from logitmill.outputs import Path
-from logitmill.prediction import by_position
+from logitmill.prediction import by_position, with_offset
 from logitmill.solvers.options import GD, SGD
 
 
@@ -172,6 +172,7 @@ class LogisticRegression(Fitted):
         earlier = Earlier(labels)
         if model is not None:
             known = model.classes
+            roles = with_offset(model, roles)
             if labels is not None and set(labels) != set(known.values) and not known.one_against_rest:
                 raise Error(
                     f"classes={labels!r} is not the same as on the last call, where they were {known.values!r}."

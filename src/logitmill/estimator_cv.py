@@ -1,6 +1,6 @@
 """LogisticRegressionCV: choose the penalty by cross-validation, and refit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -11,7 +11,7 @@ import numpy as np
 from logitmill.encoding.features import Features
 from logitmill.encoding.recipe import Roles
 from logitmill.engine.journal import digest
-from logitmill.errors import Error
+from logitmill.errors import Error, no_such_column
 from logitmill.estimator import LogisticRegression
 from logitmill.fitting import folds
 from logitmill.fitting.folds import Holdout, Splits, TimeFolds
@@ -86,9 +86,7 @@ class LogisticRegressionCV(LogisticRegression):
         ):
             folds.check_fold_count(self.cv, 2)
         if isinstance(self.cv, Holdout) and self.cv.data is None:
-            raise Error(
-                "cv is a Holdout with no data. A pickle leaves out what may hold keys, so set it again."
-            )
+            raise Error("cv is a Holdout with no data. A pickle leaves out what may hold keys, so set it again.")
         self._alphas()
         return settings
 
@@ -105,9 +103,15 @@ class LogisticRegressionCV(LogisticRegression):
         if isinstance(self.cv, Integral | TimeFolds | Holdout):
             return None
         if not hasattr(self.cv, "split"):
-            return list(self.cv)
+            pairs = list(self.cv)
+            if not all(isinstance(pair, Sized) and len(pair) == 2 for pair in pairs):
+                raise Error("A list given as cv must hold pairs of (train, test) indices, one for each of the folds.")
+            return pairs
         if is_path(X) or isinstance(X, CSV):
             raise Error("A splitter needs the data in memory. For files, set cv to a number, TimeFolds or Holdout.")
+        for name in roles.columns:
+            if name not in (names := list(getattr(X, "column_names", getattr(X, "columns", ())))):
+                raise no_such_column(name, map(str, names), "the data")
         y, groups = (X[role] if isinstance(role, str) else role for role in (roles.label, roles.group))
         given = {} if groups is None else {"groups": np.asarray(groups)}
         return list(self.cv.split(np.empty((len(y), 0)), np.asarray(y), **given))

@@ -41,6 +41,12 @@ def _log_probabilities(margins: Array) -> Array:
     return np.asarray((shifted - np.logaddexp.reduce(shifted, axis=0)).T)
 
 
+def _read_only(array: Array) -> Array:
+    """It is a copy, so a change to it would silently do nothing."""
+    array.flags.writeable = False
+    return array
+
+
 class Fitted(Conventions):
     """The base of the estimators, which add the ways to fit."""
 
@@ -93,11 +99,11 @@ class Fitted(Conventions):
     @property
     def coef_(self) -> Array:
         """[1, terms] for a binary model, and otherwise [classes, terms]."""
-        return self._fitted.coef[:, self._fitted.encoding.term_slots]
+        return _read_only(self._fitted.coef[:, self._fitted.encoding.term_slots])
 
     @property
     def intercept_(self) -> Array:
-        return self._fitted.own_coef[:, 0].copy()
+        return _read_only(self._fitted.own_coef[:, 0].copy())
 
     @property
     def classes_(self) -> Array:
@@ -150,6 +156,11 @@ class Fitted(Conventions):
 
         return SingleRows(self._fitted, resolve_limit(self.memory_limit))
 
+    def _threshold(self, threshold: Any) -> float:
+        if threshold != 0.5 and self._fitted.classes.outputs > 1:
+            raise Error("A threshold needs a binary model. With more classes, the likeliest is predicted.")
+        return checked_number("threshold", threshold, 1)
+
     def _predict(self, X: Any, offset: Any, probabilities: bool, finish: Callable[[Array], Array]) -> Array:
         if type(X) is dict or (type(X) is np.ndarray and X.shape[:-1] == (1,) and X.dtype.kind in "biuf"):
             values = self._single_rows.values(X, offset, probabilities)
@@ -172,7 +183,7 @@ class Fitted(Conventions):
 
     def predict(self, X: Any, threshold: float = 0.5, *, offset: Any = None) -> Array:
         """The positive class where its probability is above `threshold`. With more classes, the likeliest."""
-        classes, threshold = self.classes_, checked_number("threshold", threshold, 1)
+        classes, threshold = self.classes_, self._threshold(threshold)
         return self._predict(X, offset, True, lambda values: classes[decisions(values, threshold)])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
@@ -220,7 +231,7 @@ class Fitted(Conventions):
         from logitmill.predict_to import predict_to
 
         keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(() if keep is None else keep))
-        offset, threshold = checked_roles(offset=offset).offset, checked_number("threshold", threshold, 1)
+        offset, threshold = checked_roles(offset=offset).offset, self._threshold(threshold)
         reasons = checked_count("reasons", reasons)
         return predict_to(self._fitted, X, path, keep, reasons, offset, threshold, self._job_resources)
 

@@ -20,6 +20,7 @@ from logitmill.outputs import Path, atomic, check_writable
 from logitmill.prediction import Encoded, Resources, Scoring, applying, decisions, scan
 from logitmill.reasons import Reasons
 from logitmill.sources.base import MIB
+from logitmill.sources.csv import is_csv
 
 _WRITE_BATCH = 16_384
 
@@ -90,6 +91,8 @@ def predict_to(
     """Returns the number of rows written."""
     if resources.client is None:
         check_writable(path)
+    if is_csv(os.fspath(path)):
+        raise Error(f"Predictions are written as Parquet, but {os.fspath(path)!r} is named as text. Use .parquet.")
     reasons = Reasons(model, reason_count) if reason_count else None
     row_bytes = 8 * len(model.classes.values) + 16 + 48 * len(keep) + (reasons.row_bytes if reasons else 0)
 

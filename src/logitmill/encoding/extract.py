@@ -19,7 +19,7 @@ from logitmill.kernels.moments import HIGHEST, LOWEST, find_moments
 
 MAX_CLASSES = 1000
 _JULIAN_DAY_ZERO = -2_440_588  # In days since 1970. Parquet's INT96 counts from there, and wraps around to before it.
-_WIDER = {"b1": "i1", "u1": "i2", "u2": "i4", "u4": "i8", "f2": "f4"}
+_WIDER = {"u2": "i4", "u4": "i8", "f2": "f4"}
 
 
 def _numbers(column: Any) -> Array:
@@ -62,7 +62,7 @@ def _role_numbers(chunk: Chunk, roles: Roles, role: str, lowest: float) -> Array
     if getattr(roles, role) is None:
         return None
     values = np.array(_numbers(_role(chunk, getattr(roles, role))), np.float64)
-    rule = "It must be a finite number" + (", 0 or more." if lowest == 0 else ".")
+    rule = f"It must be a finite number, from {lowest:g} to {LARGEST_VALUE:g}."
     _refuse(chunk, ~((values >= lowest) & (values <= LARGEST_VALUE)), roles.title(role), values, rule)
     return values
 

@@ -115,6 +115,11 @@ class Encoding:
             variance[span] = np.maximum(squares - mean[span] ** 2, 0)
         return out
 
+    @cached_property
+    def is_level(self) -> Array:
+        slots = np.arange(self.n_slots) - 1 - self.n_dense
+        return np.asarray((slots >= 0) & (slots < sum(block.size for block in self.sections[1])))
+
     def occupancy(self) -> Array:
         """For each indexed slot, the share of the training weight in rows that hold it."""
         parts = [
@@ -149,20 +154,6 @@ class Encoding:
             slots = np.arange(span.start, span.stop)
             parts.append(np.delete(slots[:-1], block.references) if isinstance(block, Levels) else slots)
         return np.concatenate(parts)
-
-    def is_consistent(self) -> bool:
-        """Whether arrays have the types and sizes that kernels count on."""
-        shapes = [(self.centres, len(self.number_moments)), (self.widths, len(self.number_moments))]
-        for block in self.blocks:
-            if isinstance(block, Category) and not block.keys.is_consistent():
-                return False
-            if type(block) is not BLOCK_TYPES[block.input.kind]:
-                return False
-            shapes += [(block.weights, len(block.level_names()))] if isinstance(block, Bins) else []
-            shapes += [(block.moments[:, 0], block.input.size)] if isinstance(block, Numbers) else []
-            shapes += [(block.weights, block.input.size)] if isinstance(block, Buckets) else []
-        is_shaped = all(array.shape == (size,) and array.dtype == np.float64 for array, size in shapes)
-        return is_shaped and len(self.spans) == len(self.blocks) and self.frame.dtype == np.float64
 
     def slot_names(self) -> list[str]:
         return [

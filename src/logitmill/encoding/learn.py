@@ -10,7 +10,7 @@ import pyarrow as pa
 from logitmill.encoding import arrow
 from logitmill.encoding.blocks import Bins, Block, Buckets, Category, Levels, Numbers, Slopes, SparseNumbers
 from logitmill.encoding.classes import spells
-from logitmill.encoding.features import Features
+from logitmill.encoding.features import LARGEST_VALUE, Features
 from logitmill.encoding.layout import Encoding
 from logitmill.encoding.levels import CROSS, MISSING, Coded, KeyIndex, Keys, Tally, level_name
 from logitmill.encoding.recipe import Input, Recipe
@@ -18,7 +18,7 @@ from logitmill.encoding.rows import Rows, slope_tally_names
 from logitmill.encoding.survey import Findings
 from logitmill.errors import Error, listed, nearest
 from logitmill.kernels.columns import Array
-from logitmill.kernels.moments import GAPS, MEAN, PRESENT, merge_moments
+from logitmill.kernels.moments import GAPS, HIGHEST, LOWEST, MEAN, PRESENT, merge_moments
 
 _NONE = np.empty(0, np.int64)
 _PROBE_ROWS = 64
@@ -172,7 +172,11 @@ def learn_encoding(
 
     # A mean that a far outlier has dragged away would be a poor centre for all the other rows.
     numbers = found.moments[: cursors[0]]
-    low, high = _typical_range(probe)
+    # The probe knows only this call's rows, which say nothing of the range of earlier ones.
+    low, high = _typical_range(probe) if earlier is None else np.full((2, len(numbers)), np.nan)
+    spans = numbers[:, HIGHEST] - numbers[:, LOWEST]
+    for j in np.flatnonzero((spans > 0) & (spans < 1 / LARGEST_VALUE))[:1]:
+        raise Error(f"Column {recipe.number_names[j]!r} varies by only {spans[j]:g}. Rescale it, or put it in exclude.")
     width = np.where(high > low, high - low, np.nan)
     centres = np.fmin(np.fmax(numbers[:, MEAN], 2 * low - high), 2 * high - low)
     centres = np.where((numbers[:, PRESENT] > 0) & fit_intercept, centres, 0.0)

@@ -126,12 +126,13 @@ class Rows:
         return sum(getattr(part, "nbytes", 0) for part in parts)
 
     def matrix(self, rows: Array) -> Array:
-        """The numbers of some rows as one column-major matrix, in float32 if that loses nothing."""
+        """The numbers of some rows as one column-major matrix, in a narrow type if that loses nothing."""
         lines = describe_all(self.numbers)
         narrow = all(block.dtype == np.float32 or block.itemsize <= 2 for block in self.numbers)
         out = np.empty((len(lines), len(rows)), np.float32 if narrow else np.float64)
         take_rows(lines, rows, np.empty(LANES), out)
-        return out.T
+        kinds = {block.dtype for block in self.numbers}
+        return out.astype(kinds.pop(), copy=False).T if narrow and len(kinds) == 1 else out.T
 
     def take(self, rows: Array) -> "Rows":
         taken = _combine([self], lambda parts: parts[0][rows])

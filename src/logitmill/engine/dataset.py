@@ -88,7 +88,9 @@ class Dataset:
         self.shards = source.shards(self.batch_rows)
         self.rows = sum(shard.rows for shard in self.shards)
         self._costs = [shard.costs() for shard in self.shards]
-        self.store = Store(source.is_resident, len(source.schema))
+        self.store = Store(
+            source.is_resident, len(source.schema), self.rows * source.row_bytes * (not source.is_remote)
+        )
         self.binder: Callable[[Rows], Batch] | None = None
         self.passes = 0
         self.expected_passes = 3  # It only bears on whether to spill.

@@ -12,7 +12,7 @@ from typing import Any
 
 from logitmill.engine.budget import ARROW_SLACK, PACKED_SLACK
 from logitmill.engine.ceiling import trim
-from logitmill.engine.machine import is_in_memory
+from logitmill.engine.machine import available_memory, is_in_memory
 from logitmill.sources.spool import Filed, Spool, packed
 
 _ARRAY_OVERHEAD = 400
@@ -28,7 +28,8 @@ class Entry:
 
 
 class Store:
-    def __init__(self, is_resident: bool, columns: int) -> None:
+    def __init__(self, is_resident: bool, columns: int, local_bytes: float = 0) -> None:
+        """`local_bytes` is the decoded size of a source on this machine's disks."""
         self.shards: dict[int, list[Entry]] = {}
         self.spool = Spool()
         self.passes_to_come = 2  # A guess.
@@ -36,7 +37,7 @@ class Store:
         self._is_resident, self._overhead = is_resident, _ARRAY_OVERHEAD * (columns + 8)
         self._lock = threading.Lock()
         self._room = self._used = 0
-        self._packs = False
+        self._packs, self._local_bytes = False, local_bytes
         self._disk_room: float | None = None
         self._disk_seconds: tuple[float, float] | None = None  # To write a byte, and to read it.
         self._decode_seconds = deque[float](maxlen=4)  # To decode one, in the latest shards.
@@ -136,7 +137,9 @@ class Store:
     def _time_disk(self, item: Any) -> None:
         if self._disk_seconds is None and item.nbytes and not self._is_resident:
             self._disk_seconds, began = (math.inf, math.inf), time.perf_counter()
-            if not is_in_memory(tempfile.gettempdir()) and (filed := self.spill(item)):
+            # This times the page cache. A spill too large for that waits for the disk, as the source does.
+            is_comparable = self._local_bytes < available_memory() / 2 and not is_in_memory(tempfile.gettempdir())
+            if is_comparable and (filed := self.spill(item)):
                 written = time.perf_counter()
                 filed.skim()
                 self._disk_seconds = (written - began) / item.nbytes, (time.perf_counter() - written) / item.nbytes

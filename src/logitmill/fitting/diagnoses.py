@@ -10,7 +10,6 @@ from logitmill.engine.budget import Needs
 from logitmill.errors import ConvergenceWarning, Error, listed, warn
 from logitmill.fitting.session import Session
 from logitmill.fitting.strategy import Strategy
-from logitmill.inference.covariance import typical_sizes
 from logitmill.inference.limits import MOST_COEFFICIENTS
 from logitmill.inference.separation import pure_levels, separating_direction
 from logitmill.kernels.columns import Array
@@ -45,9 +44,11 @@ def _warn_of_dropped(causes: list[str], count: int, which: str) -> None:
 def _without_dependent(strategy: Strategy, problem: Problem, order: Array, dense_only: bool) -> Problem:
     """Drop each slot in `order` that those before it determine. A sample of full rank saves the pass."""
     encoding, zeros = problem.encoding, np.zeros((1, problem.encoding.n_slots))
-    if (dense_only or strategy.is_dense) and Factor(strategy.sample_hessian(zeros, dense_only), order).pivots.all():
+    if (dense_only or strategy.is_dense) and Factor(strategy.sample_gram(dense_only), order).pivots.all():
         return problem
-    gram = strategy.session.answer([Request(zeros, 0, "float64", dense_only=dense_only)])[0].hessian
+    gram = strategy.session.answer([Request(zeros, 0, "float64", dense_only=dense_only, ignores_offset=True)])[
+        0
+    ].hessian
     factor = Factor(gram, order)
     if len(aliased := order[factor.pivots == 0]):
         causes = []
@@ -148,7 +149,7 @@ def with_separation_checked(session: Session, problem: Problem, outcome: Outcome
     direction = np.zeros_like(outcome.point.coef) if direction is None else direction
     if len(pure):
         # A pure reference level shows in a direction as all the other levels, so the pure ones replace their columns.
-        size = np.abs(direction * typical_sizes(problem)).max() or 1.0
+        size = np.abs(direction * problem.typical_sizes).max() or 1.0
         for span in problem.encoding.spans.values():
             direction[:, span] *= not ((span.start <= pure) & (pure < span.stop)).any()
         direction[0, pure] = size
@@ -169,13 +170,15 @@ def report_outcome(outcome: Outcome, problem: Problem, learning_rate: float | No
     if outcome.status == Status.UNBOUNDED:
         assert point.direction is not None
         reason = (
-            f"There is separation by {_named(problem.encoding, _leading(point.direction * typical_sizes(problem)))}: "
+            f"There is separation by {_named(problem.encoding, _leading(point.direction * problem.typical_sizes))}: "
             "some rows can be predicted perfectly, so no finite coefficients are best. "
             "Use a penalty (alpha > 0), or Firth's correction (firth=True)."
         )
     else:
         gap = f", about {point.distance:.2g} standard errors from the optimum" if np.isfinite(point.distance) else ""
-        reason = f"It stopped at max_iter={outcome.steps}{gap}. Raise max_iter, or use solver='auto'."
+        reason = (
+            f"It stopped at max_iter={outcome.steps}{gap}. Raise max_iter. The 'auto' solver needs the fewest steps."
+        )
         if outcome.status == Status.STALLED:
             reason = f"Rounding hides any further gain{gap}. Columns may be nearly collinear, or weights extreme."
     warn(f"The fit has not converged. {reason}", ConvergenceWarning)

@@ -31,7 +31,10 @@ _TOL_FOR_ERRORS = 2e-4
 def problem_of(session: Session, alpha: float) -> Problem:
     settings, learned = session.settings, session.learned
     penalty = alpha, settings.l1_ratio, settings.standardize, settings.unpenalized
-    return build_problem(learned.encoding, learned.classes, *penalty, settings.bounds)
+    is_textbook = settings.solver is not None and settings.solver.learning_rate is not None
+    problem = build_problem(learned.encoding, learned.classes, *penalty, settings.bounds, is_textbook)
+    offsets = [piece.offset for piece in learned.sample if piece.offset is not None]
+    return replace(problem, typical_offset=float(np.median(np.concatenate(offsets)))) if offsets else problem
 
 
 def step_limit(strategy: Strategy) -> int:
@@ -141,12 +144,19 @@ def finished_model(session: Session, problem: Problem, outcome: Outcome, history
     )
 
 
+def _newton_step(strategy: Strategy, problem: Problem, coef: Array) -> Array:
+    curvature = strategy.curvature(problem, None)
+    (sums,) = strategy.session.answer([Request(coef, problem.split, *curvature.hessian_at_start())])
+    curvature.observe(coef, sums)
+    return curvature.step(coef, sums.gradient + problem.l2 * coef).change
+
+
 def examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: History) -> Outcome:
     """Look for separation in a fit that stopped short. If the solver suspected it wrongly, carry on."""
     session, first = strategy.session, outcome.point
     if outcome.status in (Status.CONVERGED, Status.DIVERGED) or not problem.unpenalized[1:].any():
         return outcome
-    suspects = [first.coef] if first.direction is None else [first.direction, first.coef]
+    suspects = [_newton_step(strategy, problem, first.coef) if first.direction is None else first.direction, first.coef]
     outcome = with_separation_checked(session, problem, outcome, suspects)
     if outcome.status != Status.UNBOUNDED or outcome.point.direction is not None:
         return outcome

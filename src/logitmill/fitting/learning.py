@@ -167,6 +167,8 @@ def learn(
     """`guess_from` fits a sample of a few shards, for a head start."""
     if not data.rows:
         raise Error(f"There are no rows to fit in {data.source.name}.")
+    if recipe.roles.trials is not None and settings.positive not in (None, 1, "1"):
+        raise Error(f"With trials, the label counts the successes, so positive cannot be {settings.positive!r}.")
     purpose = f"reading {data.source.name}"
     try:
         data.require(

@@ -9,7 +9,7 @@ import numpy as np
 from logitmill.encoding.batch import Batch
 from logitmill.engine.budget import Needs
 from logitmill.errors import ConvergenceWarning, Error, warn
-from logitmill.fitting.diagnoses import report_outcome, without_aliased
+from logitmill.fitting.diagnoses import report_outcome, warn_of_tiny_units, without_aliased
 from logitmill.fitting.fit import History, conventional, examined, finished_model, problem_of, step_limit
 from logitmill.fitting.folds import Splits
 from logitmill.fitting.session import Session
@@ -150,6 +150,8 @@ def fit_path(
             f"{short} of the {len(outcomes)} fits on the path have not converged, so their scores are rough.",
             ConvergenceWarning,
         )
+    if not session.settings.standardize:
+        warn_of_tiny_units(wholes[-1])
     message = report_outcome(refits[best], wholes[best], None)
     model = finished_model(session, wholes[best], refits[best], histories[best].steps, message)
     record = replace(model.record, settings=model.record.settings | {"alpha": float(grid[best])})

@@ -2,8 +2,9 @@
 
 import functools
 import math
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
@@ -83,9 +84,15 @@ def _class_weight(class_weight: Any) -> Any:
         return {
             label: checked_number(f"The class_weight of {label!r}", weight) for label, weight in class_weight.items()
         }
-    if class_weight not in (None, "balanced"):
+    if class_weight is not None and not (isinstance(class_weight, str) and class_weight == "balanced"):
         raise Error(f"class_weight must be None, 'balanced' or a mapping from label to weight, not {class_weight!r}.")
     return class_weight
+
+
+def _names(name: str, value: Any) -> tuple[str, ...]:
+    if not isinstance(value, Iterable | None):
+        raise Error(f"{name} must be a list of names, not {value!r}.")
+    return (value,) if isinstance(value, str) else tuple(map(str, () if value is None else value))
 
 
 def _flag(name: str, value: Any) -> bool:
@@ -166,7 +173,9 @@ class Settings:
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "Settings":
-        max_iter, features, unpenalized = given["max_iter"], given["features"], given["unpenalized"]
+        max_iter, features = given["max_iter"], given["features"]
+        if not isinstance(given["checkpoint"], str | os.PathLike | None):
+            raise Error(f"checkpoint must be the path of a folder, not {given['checkpoint']!r}.")
         if max_iter is not None and (isinstance(max_iter, bool) or not isinstance(max_iter, Integral) or max_iter < 1):
             raise Error(f"max_iter must be a whole number, 1 or more, or None, not {max_iter!r}.")
         return cls(
@@ -181,9 +190,7 @@ class Settings:
             features=features if isinstance(features, Features) else Features(features),
             positive=given["positive"].item() if isinstance(given["positive"], np.generic) else given["positive"],
             standardize=_flag("standardize", given["standardize"]),
-            unpenalized=(unpenalized,)
-            if isinstance(unpenalized, str)
-            else tuple(() if unpenalized is None else unpenalized),
+            unpenalized=_names("unpenalized", given["unpenalized"]),
             bounds=_bounds(given["bounds"]),
             std_errors=_choice("std_errors", given["std_errors"], "model", "robust"),
             weight_type=_choice("weight_type", given["weight_type"], "frequency", "sampling"),

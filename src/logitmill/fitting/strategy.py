@@ -20,7 +20,7 @@ from logitmill.objective.sums import Request, Sums
 from logitmill.solvers.curvature import Curvature
 from logitmill.solvers.dense import DenseCurvature, HessianPolicy
 from logitmill.solvers.loop import Goal, Solver, drive
-from logitmill.solvers.newton import newton
+from logitmill.solvers.newton import LOCAL_MOVE, newton
 from logitmill.solvers.options import SGD
 from logitmill.solvers.structured import StructuredCurvature
 
@@ -29,6 +29,7 @@ _LARGEST_DENSE, _LARGEST_MIXED = 4096, 1500
 _LARGEST_DENSE_BLOCK = 1024
 _FREE_PASS = 1_100_000  # Values. Up to here a pass costs next to nothing, so the fit goes on to rounding.
 _ROWS_PER_TERM = 12  # The fewest in a sample that is worth fitting.
+_ROWS_PER_COEFFICIENT = 3  # And the fewest in a coarser one, counting every class's coefficients.
 _ROWS_FOR_FINE_HESSIAN = 60_000  # For each term. A Hessian of so many errs by 0.4%.
 _FEWEST_THINNED_ROWS = 1_500_000
 _TAME_REACH = 8  # Standard deviations.
@@ -94,10 +95,14 @@ class Strategy:
         assert sums.hessian is not None
         return sums.hessian
 
-    def dense_gram(self) -> Array | None:
-        """The cross-products of the intercept and the dense terms, up to a factor."""
+    def sample_gram(self, dense_only: bool) -> Array:
+        """The cross-products of the terms, up to a factor."""
         zeros = np.zeros((1, self.session.learned.encoding.n_slots))
-        return self.sample_hessian(zeros, dense_only=True) if self._has_block else None
+        request = Request(zeros, 0, "float64", dense_only=dense_only, ignores_offset=True)
+        return np.asarray(self.session.answer_from(self.session.sample, [request])[0].hessian)
+
+    def dense_gram(self) -> Array | None:
+        return self.sample_gram(dense_only=True) if self._has_block else None
 
     @cached_property
     def links(self) -> list[Link]:
@@ -132,7 +137,7 @@ class Strategy:
                 curvature = self.curvature(problem, partial(self._floored_hessian, sums))
                 curvature.observe(coef, sums)
             step = curvature.step(coef, sums.gradient + problem.l2 * coef)
-            return step.distance if step.move < 1 or step.distance > 1 else max(step.distance, step.move)
+            return step.distance if step.move < LOCAL_MOVE else max(step.distance, step.move)
 
         return distance
 
@@ -163,10 +168,16 @@ class Strategy:
         """A start for the fit to all rows, and the sample's Hessian there."""
         coef, hessian, learned = start, None, self.session.learned
         for stage in self._stages[-1:] if is_warm else self._stages:
+            if stage is not self._stages[-1] and stage.rows < _ROWS_PER_COEFFICIENT * self._size:
+                # With many classes its fit would be mostly noise, but it has rows enough for the first Hessian.
+                hessian = self.session.answer_from(stage, [Request(coef, 0, "float64")])[0].hessian
+                continue
             # A weak prior, worth about one sampled row, keeps a separable sample from running away.
             inflation = problem.weight / stage.rows
             prior = inflation / 4 * problem.encoding.statistics[1].clip(max=self._spreads**2)
-            prior[1 + learned.encoding.n_dense :] = inflation / 4 * problem.reach[1 + learned.encoding.n_dense :] ** 2
+            prior[1 + learned.encoding.n_dense :] = (
+                inflation / 4 * problem.typical_sizes[1 + learned.encoding.n_dense :] ** 2
+            )
             gentle, answer = replace(problem, l2=problem.l2 + prior), partial(self.session.answer_from, stage)
             policy = self._policy(stage.rows)
             curvature = DenseCurvature(gentle, policy, None if hessian is None else partial(_given, hessian))

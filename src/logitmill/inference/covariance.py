@@ -25,6 +25,7 @@ from logitmill.solvers.loop import Outcome, Status
 _SETTLED, _MOST_PASSES = 2e-6, 3
 # Times the null loss: a ridge far above the curvature that the solver leaves along a separating direction.
 _PROBE = 1e-9
+_VANISHED = 1e-9  # A pivot that separation has shrunk so far would only bring rounding into the other errors.
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,9 @@ def _gather(session: Session, coef: Array) -> tuple[Sums, Array | None, Array | 
     )
 
 
-def inverse(matrix: Array, terms: Array) -> Array:
+def inverse(matrix: Array, terms: Array, least_pivot: float = 0.0) -> Array:
     """Of matrix[terms][:, terms]. A term that those before it determine gets zeros."""
-    kept = np.flatnonzero(Factor(matrix, terms).pivots)
+    kept = np.flatnonzero(Factor(matrix, terms).pivots > least_pivot)
     scale = 1 / np.sqrt(matrix.diagonal()[terms[kept]])
     scaled = matrix[np.ix_(terms[kept], terms[kept])]
     scaled *= np.outer(scale, scale)
@@ -75,13 +76,6 @@ def inverse(matrix: Array, terms: Array) -> Array:
     result = np.zeros((len(terms), len(terms)))
     result[np.ix_(kept, kept)] = scaled
     return result
-
-
-def typical_sizes(problem: Problem) -> Array:
-    """How far a unit of each coefficient moves the margins that it bears on. Unlike the reach, it ignores outliers."""
-    sizes = problem.reach.copy()
-    sizes[1 : 1 + problem.encoding.n_dense] = problem.encoding.frame[2]
-    return sizes
 
 
 def _in_own_units(encoding: Encoding, slots: Array, covariance: Array) -> Array:
@@ -96,7 +90,7 @@ def _in_own_units(encoding: Encoding, slots: Array, covariance: Array) -> Array:
 
 def _unbounded(problem: Problem, hessian: Array, terms: Array, slots: Array) -> Array:
     """The slots that the rows do not pin down: under a faint ridge, most of their variance is the ridge's."""
-    sizes = np.tile(typical_sizes(problem), len(problem.free))[terms]
+    sizes = np.tile(problem.typical_sizes, len(problem.free))[terms]
     ridge = _PROBE * problem.null_loss * sizes**2 + 1e-11 * hessian.diagonal()[terms]
     covariance = inverse(hessian[np.ix_(terms, terms)] + np.diag(ridge), np.arange(len(terms)))
     of_ridge, whole = (
@@ -126,7 +120,7 @@ def infer(strategy: Strategy, problem: Problem, outcome: Outcome) -> tuple[Outco
         sums = products = covariance = None  # Frees those of the pass before.
         sums, products, slopes = _gather(session, point.coef)
         assert sums.hessian is not None
-        covariance, loss = inverse(sums.hessian, terms), sums.loss
+        covariance, loss = inverse(sums.hessian, terms, _VANISHED * (outcome.status == Status.UNBOUNDED)), sums.loss
         if session.settings.firth or outcome.status != Status.CONVERGED:
             break
         change = np.zeros_like(point.coef)

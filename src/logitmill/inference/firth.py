@@ -9,7 +9,7 @@ import numpy as np
 from logitmill.encoding.batch import Batch
 from logitmill.fitting.strategy import Strategy
 from logitmill.inference import limits
-from logitmill.inference.covariance import inverse, typical_sizes
+from logitmill.inference.covariance import inverse
 from logitmill.inference.rows import Summed, contrasted, design_matrix, parts
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
@@ -68,7 +68,7 @@ class _AdjustedCurvature(Curvature):
             self.pairs.clear()
 
     def _move(self, change: Array) -> float:
-        return float(np.abs(change * typical_sizes(self.problem)).max())
+        return float(np.abs(change * self.problem.typical_sizes).max())
 
     def step(self, coef: Array, gradient: Array) -> Step:
         step = super().step(coef, gradient)

@@ -8,7 +8,6 @@ from logitmill.encoding.batch import Batch
 from logitmill.encoding.blocks import Levels
 from logitmill.encoding.levels import weigh
 from logitmill.fitting.session import Session
-from logitmill.inference.covariance import typical_sizes
 from logitmill.inference.rows import Summed, class_shares, design_matrix, design_width, parts
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
@@ -84,7 +83,7 @@ def _cleaned(problem: Problem, direction: Array, noise: float) -> Array:
     if len(direction) > 1:
         direction = direction - np.median(direction, axis=0) * problem.shiftable
     is_open = np.isinf(np.where(direction > 0, problem.upper, problem.lower)) & problem.unpenalized
-    moves = np.abs(direction * typical_sizes(problem)) * is_open
+    moves = np.abs(direction * problem.typical_sizes) * is_open
     least = noise * moves.max()
     cleaned = np.where(moves > least, direction, 0.0)
     # An intercept may be noise about zero at the centres, or in the columns' own units.

@@ -18,8 +18,9 @@ Array: TypeAlias = NDArray[Any]
 ADDRESS, STRIDE, KIND, DETAIL = range(4)
 COMPLETE, FILLED, INDICATOR = range(3)
 
-FLOAT32, FLOAT64, INT8, INT16, INT32, INT64 = range(6)
-KINDS = {np.dtype(name): kind for kind, name in enumerate(["f4", "f8", "i1", "i2", "i4", "i8"])}
+FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8 = range(7)
+KINDS = {np.dtype(name): kind for kind, name in enumerate(["f4", "f8", "i1", "i2", "i4", "i8", "u1"])}
+KINDS[np.dtype(bool)] = UINT8
 
 
 def describe(values: Array, detail: int = COMPLETE) -> tuple[int, int, int, int]:
@@ -87,6 +88,8 @@ def read_numbers(line: Pointer, start: int, count: int, shift: float, fill: floa
         _widen(pointer(first, np.float64), stride >> 3, count, shift, out)
     elif kind == INT8:
         _widen(pointer(first, np.int8), stride, count, shift, out)
+    elif kind == UINT8:
+        _widen(pointer(first, np.uint8), stride, count, shift, out)
     elif kind == INT16:
         _widen(pointer(first, np.int16), stride >> 1, count, shift, out)
     elif kind == INT32:

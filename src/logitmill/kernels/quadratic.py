@@ -14,7 +14,7 @@ DEPENDENT = 1e-12
 
 _PANEL = 32  # Rows that are finished together, while an earlier row is in cache.
 _SWEEPS = 30
-_DAMPING = 1e-10  # Turns a flat direction into a long step, which the first kink then ends.
+DAMPING = 4 * DEPENDENT  # Turns a flat direction into a long step, for a kink or a line search to end.
 
 
 @inlined
@@ -99,9 +99,9 @@ def minimize_quadratic(
     Coordinate descent finds which terms rest on a kink, and Newton's step solves for the others,
     however correlated they are.
     """
-    solved = False
-    for _ in range(50 + len(point)):
-        for sweep in range(_SWEEPS):
+    solved, blocker = False, -1
+    for _ in range(50 + 4 * len(point)):
+        for sweep in range(_SWEEPS if blocker < 0 else 0):  # A sweep would free the blocker before the rest adapt.
             settled = True
             for j in range(len(point)):
                 if matrix[j, j] > 0:
@@ -118,7 +118,7 @@ def minimize_quadratic(
             if low < high:
                 terms[count], step[count] = j, -gradient[j] - math.copysign(l1[j], point[j])
                 count += 1
-        factorize(matrix, terms[:count], np.float64(_DAMPING), factor)
+        factorize(matrix, terms[:count], np.float64(DAMPING), factor)
         substitute(factor, step[:count])
         length, blocker, kink = 1.0, -1, 0.0
         for i in range(count):

@@ -193,14 +193,16 @@ def address_of(_: Any, base: Any) -> Any:
 
 @primitive
 def load(_: Any, base: Any, index: Any) -> Any:
-    """base[index : index + LANES] as float64, from floats or signed integers."""
+    """base[index : index + LANES] as float64, from floats or integers."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = _vector_at(builder, values[0], values[1], context.get_value_type(base.dtype), LANES)
         stored = builder.load(place, align=1)
         if base.dtype == types.float64:
             return stored
-        widen = builder.fpext if base.dtype == types.float32 else builder.sitofp
+        widen = (
+            builder.fpext if base.dtype == types.float32 else builder.sitofp if base.dtype.signed else builder.uitofp
+        )
         return widen(stored, context.get_value_type(_DOUBLES))
 
     return _DOUBLES(base, types.int64), lower

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from logitmill.encoding.blocks import Levels
+from logitmill.encoding.blocks import Levels, SparseNumbers
 from logitmill.encoding.classes import Classes
 from logitmill.encoding.layout import Encoding
 from logitmill.errors import Error, listed, nearest
 from logitmill.kernels.columns import Array
+from logitmill.kernels.tiles import SPREAD
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Problem:
     upper: Array
     split: int = 0  # Which rows it is fitted to, in cross-validation.
     share: float = 1.0  # Roughly, their share of the weight.
+    typical_offset: float = 0.0
 
     @property
     def weight(self) -> float:
@@ -53,11 +55,27 @@ class Problem:
         return np.asarray(self.unpenalized & is_open & (len(self.lower) > 1))
 
     @cached_property
-    def reach(self) -> Array:
-        """The most that a unit change of each coefficient moves a margin."""
+    def _ranges(self) -> Array:
         _, _, lowest, highest = self.encoding.statistics
         centres = self.encoding.slot_centres
         return np.asarray(np.maximum(highest - centres, centres - lowest))
+
+    @cached_property
+    def reach(self) -> Array:
+        """The most that a unit change of each coefficient moves a margin."""
+        reach, encoding = self._ranges.copy(), self.encoding
+        for block in encoding.sections[2]:
+            if isinstance(block, SparseNumbers):  # Its range is not known, but one row may hold all its sum of squares.
+                lightness = max(self.classes.rows.sum() / encoding.weight, 1)
+                reach[encoding.spans[block.input.name]] = np.sqrt(block.sums[2] * lightness)
+        return reach
+
+    @cached_property
+    def typical_sizes(self) -> Array:
+        """How far a unit of each coefficient moves the margins that it bears on, outliers aside."""
+        sizes = self._ranges.copy()
+        sizes[1 : 1 + self.encoding.n_dense] = self.encoding.frame[SPREAD]
+        return sizes
 
     @cached_property
     def null_loss(self) -> float:
@@ -79,7 +97,7 @@ class Problem:
         coef, weights = np.zeros(self.lower.shape), self.classes.weights * self.classes.factors
         if weights.all():
             odds = np.log(weights)
-            coef[:, 0] = odds[1] - odds[0] if len(coef) == 1 else odds - odds.mean()
+            coef[:, 0] = odds[1] - odds[0] - self.typical_offset if len(coef) == 1 else odds - odds.mean()
         return self.clipped(coef)
 
     def holding(self, slots: Array) -> "Problem":
@@ -99,7 +117,7 @@ def named_slots(encoding: Encoding, names: Iterable[str], option: str) -> dict[s
         slots = {name: slot for slot, name in enumerate(encoding.slot_names()) if slot and name}
         for name in others:
             if name not in slots:
-                known = [*encoding.spans, *list(slots)[:10_000]]
+                known = [*filter(None, encoding.spans), *list(slots)[:10_000]]
                 raise Error(
                     f"{option} names {name!r}, which is no column or term. Nearest: {listed(nearest(name, known))}."
                 )
@@ -123,7 +141,9 @@ def build_problem(
     standardize: bool,
     unpenalized: Sequence[str],
     bounds: Mapping[str, tuple[float, float]],
+    moves_constants: bool = False,
 ) -> Problem:
+    """With `moves_constants`, a constant column is not held at zero, since the textbook rules do move it."""
     scale = np.ones(encoding.n_slots)
     if standardize:
         variance = encoding.statistics[1]
@@ -134,9 +154,12 @@ def build_problem(
     lower, upper = np.full((2, classes.outputs, encoding.n_slots), np.inf)
     lower *= -1
     named = named_slots(encoding, list(bounds), "bounds")
-    for name, slots in named.items():
-        lower[:, slots], upper[:, slots] = bounds[name]
+    for name in sorted(named, key=lambda name: name not in encoding.spans):  # A term's bounds outrank its column's.
+        if name not in encoding.spans and named[name] not in encoding.term_slots:
+            raise Error(f"bounds names {name!r}, which is a reference level and so has no coefficient.")
+        lower[:, named[name]], upper[:, named[name]] = bounds[name]
     idle = idle_slots(encoding)
+    idle[1 : 1 + encoding.n_dense] &= not moves_constants
     lower[:, idle] = upper[:, idle] = np.clip(0.0, lower[:, idle], upper[:, idle])
     for block in encoding.blocks:
         if isinstance(block, Levels):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,10 @@ class Request:
     hessian: str | None = None  # "float32" or "float64": the precision of its products.
     thinning: int = 1  # Estimate the Hessian from one tile in this many.
     dense_only: bool = False  # The Hessian may leave out the indexed terms.
+    ignores_offset: bool = False  # At zero, the Hessian then describes the terms alone. It must be asked by itself.
 
     def key(self) -> list[Any]:
-        return [self.coef, self.split, self.hessian, self.thinning, self.dense_only]
+        return [self.coef, self.split, self.hessian, self.thinning, self.dense_only, self.ignores_offset]
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,7 @@ class Evaluation:
         self._plain = sum(request.hessian is None for request in requests)
 
     def of(self, batch: Batch) -> list[Array]:
+        batch = replace(batch, offset=None) if self._requests[0].ignores_offset else batch
         models, outputs, slots = self._coef.shape
         loss, sums = np.zeros(models), np.zeros((models, outputs, slots, 2)) if self._gradient else _NO_SUMS
         where = new_tile(batch.table, self._frame), batch.table, self._frame

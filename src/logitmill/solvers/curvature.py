@@ -67,6 +67,11 @@ class Curvature(ABC):
         return NO_HESSIAN
 
     @property
+    def is_too_coarse(self) -> bool:
+        """Whether the Hessian that has just come must be gathered again, in more precision."""
+        return False
+
+    @property
     def is_singular(self) -> bool:
         """Whether the exact Hessian has lost a direction that the step should have used."""
         return False
@@ -79,13 +84,16 @@ class Curvature(ABC):
         problem = self.problem
         if problem.has_kinks:
             change, steepest = self._step_with_kinks(coef, gradient)
-            slope = float(np.vdot(gradient, change)) + problem.l1_penalty(coef + change) - problem.l1_penalty(coef)
+            moved = coef + change  # Where no sign changes, |moved| - |coef| is known without rounding.
+            growth = np.where(coef * moved > 0, np.sign(coef) * change, np.abs(moved) - np.abs(coef))
+            slope = float(np.vdot(gradient, change) + (growth @ problem.l1).sum())
         else:
             steepest = gradient * problem.free
             change = -self._corrected_solve(steepest, problem.free)
             slope = float(np.vdot(gradient, change))
-        # Where the slope is a difference of penalties, it rounds to nothing long before the step does.
-        distance = math.sqrt(max(-float(np.vdot(steepest, change)), 0.0))
+        # Twice the predicted gain. It exceeds the curvature's part where L1 gains along a flat direction.
+        bend = -float(np.vdot(steepest, change))
+        distance = math.sqrt(max(bend, -2 * slope - bend, 0.0))
         moves = change * problem.reach
         return Step(change, distance, min(slope, 0.0), math.sqrt(np.vdot(moves, moves)), steepest)
 

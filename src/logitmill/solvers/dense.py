@@ -8,15 +8,20 @@ from functools import cached_property
 import numpy as np
 
 from logitmill.kernels.columns import Array
-from logitmill.kernels.quadratic import factorize, minimize_quadratic, substitute
+from logitmill.kernels.quadratic import DAMPING, factorize, minimize_quadratic, substitute
 from logitmill.kernels.tiles import SPREAD
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
 from logitmill.solvers.curvature import NO_HESSIAN, Curvature, Gathering, Step
 
 _CHEAP = 4  # In passes. A Hessian that costs less is gathered whenever it would help.
-_SINGLE_ERROR = 1e-7  # In a Hessian of float32 products, relative to its diagonal.
-_SINGLE_PIVOT = 1e-3  # Such a Hessian is used only if no pivot is a smaller share of its diagonal.
+_DEAR = 50  # One that costs more is tried in float32, before anything shows that this will do.
+_ERRORS = {"float32": 1e-7, "float64": 1e-15}  # In a Hessian of such products, relative to its diagonal.
+_FLOOR = 1e-20  # Times the null loss: the least curvature, so that there is a step even if every row is saturated.
+_OUTLYING = 100  # Spreads.
+_SLOPE_ROUNDING = 1e-13
+_BLIND_DOUBT, _BLIND_STEPS = 1e6, 30
+_SINGLE_PIVOT = 1e-3  # A float32 Hessian is used only if no pivot is a smaller share of its diagonal.
 _THINNED_PIVOT = 0.02  # A smaller one may come from a few rows, which thinning could miss.
 _SINGLE_REACH = 1e6  # In spreads. Beyond it, products of an outlier might overflow.
 
@@ -24,9 +29,9 @@ _SINGLE_REACH = 1e6  # In spreads. Beyond it, products of an outlier might overf
 class Factor:
     """The Cholesky factor of a matrix on some of its terms."""
 
-    def __init__(self, matrix: Array, terms: Array) -> None:
+    def __init__(self, matrix: Array, terms: Array, damping: float = 0.0) -> None:
         self.terms, self.lower = terms, np.zeros((len(terms), len(terms)))
-        factorize(matrix, terms, 0.0, self.lower)
+        factorize(matrix, terms, damping, self.lower)
         diagonal = matrix.diagonal()[terms]
         self.pivots = self.lower.diagonal() ** 2 / np.where(diagonal > 0, diagonal, 1)  # 0 for a dependent term.
 
@@ -58,31 +63,62 @@ class DenseCurvature(Curvature):
         """`estimate` gives a Hessian at a point without a pass. It is used until a pass brings one."""
         super().__init__(problem, history=30)
         self._policy, self._estimate, self._free = policy, estimate, identified(problem)
-        self._terms, self._ridge = self._free.ravel().nonzero()[0], (problem.l2 + np.zeros(self._free.shape)).ravel()
+        self._terms = self._free.ravel().nonzero()[0]
+        floor = _FLOOR * problem.null_loss * np.minimum(problem.typical_sizes, problem.reach) ** 2
+        self._diagonal = (np.maximum(problem.l2, floor) + np.zeros(self._free.shape)).ravel()
         self._matrix: Array | None = None
         self._factor: Factor | None = None
         self._error = math.inf  # A bound on the matrix's relative error here. Infinite if it is an estimate.
         self._asked: Gathering = NO_HESSIAN
-        self._is_thinned = False
+        self._is_thinned = self._is_best = self._is_damped = False
         self._age, self._least_pivot, self._has_gaps = 0, 0.0, False
 
     def observe(self, coef: Array, sums: Sums) -> None:
         if sums.hessian is not None:
-            self._adopt(sums.hessian)
-            self._error = _SINGLE_ERROR / max(self._least_pivot, 1e-300) if self._asked[0] == "float32" else 0.0
+            self._adopt(sums.hessian, is_best=self._asked == ("float64", 1))
+            self._error = _ERRORS[self._asked[0] or "float64"] / max(self._least_pivot, DAMPING)
             self._is_thinned = self._asked[1] > 1
         elif self._matrix is None:
             assert self._estimate is not None
-            self._adopt(self._estimate(coef).copy())
+            self._adopt(self._estimate(coef).copy(), is_best=False)
 
-    def _adopt(self, hessian: Array) -> None:
-        hessian.reshape(-1)[:: len(hessian) + 1] += self._ridge
+    def _adopt(self, hessian: Array, is_best: bool) -> None:
+        """`is_best` says that no pass could bring a more accurate matrix."""
+        hessian.reshape(-1)[:: len(hessian) + 1] += self._diagonal
         self._matrix, self._factor = hessian, None  # Frees the old factor before the new one is made.
         self._factor, self._age = Factor(hessian, self._terms), 0
-        # Later classes of a softmax have small pivots by construction, and those hold in any precision.
-        self._least_pivot = float(self._factor.pivots[: self._free[0].sum()].min(initial=1))
-        self._has_gaps = not self._factor.pivots.all()
         self.pairs.clear()
+        # Later classes of a softmax have small pivots by construction, and those hold in any precision.
+        pivots = self._factor.pivots[: self._free[0].sum()]
+        if self.problem.has_kinks:  # So do a column's levels, and the kinks then settle their direction.
+            pivots = pivots[~self.problem.encoding.is_level[self._terms[: len(pivots)]]]
+        self._least_pivot = float(pivots.min(initial=1))
+        self._has_gaps = not (pivots if self.problem.has_kinks else self._factor.pivots).all()
+        self._is_best, self._is_damped = is_best, False
+
+    def step(self, coef: Array, gradient: Array) -> Step:
+        if self._has_gaps and not self._is_damped and self._hides_a_slope(gradient):
+            # A damped matrix takes a short step along the hidden direction, and BFGS learns the rest from it.
+            assert self._matrix is not None
+            self._factor, self._is_damped = None, True
+            self._factor = Factor(self._matrix, self._terms, DAMPING)
+        return super().step(coef, gradient)
+
+    @property
+    def _is_blind(self) -> bool:
+        return self._is_damped and self._is_best
+
+    def _hides_a_slope(self, gradient: Array) -> bool:
+        """Whether the gradient sees a direction that rounding has taken from the matrix.
+
+        The difference of two timestamps can be one. Along columns that are truly collinear, it sees nothing.
+        """
+        assert self._matrix is not None and self._factor is not None
+        lost, flat = self._terms[self._factor.pivots == 0], gradient.ravel()
+        direction = self._factor.solve(flat)
+        unexplained = np.abs(flat[lost] - self._matrix[lost] @ direction)
+        rounding = _SLOPE_ROUNDING * (math.sqrt(self.problem.null_loss) + math.sqrt(abs(flat @ direction)))
+        return bool((unexplained > rounding * np.sqrt(self._matrix.diagonal()[lost])).any())
 
     @cached_property
     def _suits_single(self) -> bool:
@@ -90,13 +126,23 @@ class DenseCurvature(Curvature):
         is_dense = encoding.n_slots == 1 + encoding.n_dense
         return is_dense and bool((self.problem.reach[1:] < _SINGLE_REACH * encoding.frame[SPREAD]).all())
 
+    @cached_property
+    def _has_outliers(self) -> bool:
+        return bool((self.problem.reach > _OUTLYING * self.problem.typical_sizes).any())
+
     @property
     def precision(self) -> str:
-        return "float32" if self._least_pivot > _SINGLE_PIVOT and self._suits_single else "float64"
+        is_worth_trying = self._matrix is None and self._policy.cost > _DEAR
+        return "float32" if (self._least_pivot > _SINGLE_PIVOT or is_worth_trying) and self._suits_single else "float64"
+
+    @property
+    def is_too_coarse(self) -> bool:
+        is_single = self._age == 0 and self._asked[0] == "float32"
+        return is_single and self._policy.cost > _DEAR and self._least_pivot <= _SINGLE_PIVOT
 
     @property
     def is_singular(self) -> bool:
-        return self._error == 0 and self._has_gaps and not self.problem.has_kinks
+        return self._has_gaps and self._is_best and not self._age and not self.problem.has_kinks
 
     def moved(self, change: Array, gradient_change: Array) -> None:
         # A row's curvature changes by at most the factor exp(the change in its margin).
@@ -128,12 +174,16 @@ class DenseCurvature(Curvature):
 
     def _shrinkage(self, step: Step, contraction: float) -> float:
         """The share of the distance that a step leaves."""
-        if self._has_gaps and self._error > 1 and not self.problem.has_kinks:
+        if self._is_blind:
+            return _BLIND_DOUBT
+        if self._has_gaps and (self._age or not self._is_best):
             return math.inf
         seen = 10.0 if math.isnan(contraction) or contraction > 0.5 else max(2 * contraction, 0.1)
         if self._error == math.inf and step.distance:
             # A sample errs most where a few rows carry a term, and there a short step moves margins far.
             seen += min(step.move / step.distance / math.sqrt(self._policy.sample_share) / 2, 10)
+        if self._error > 1 and self._has_outliers:  # One row's curvature may have filled the matrix, and gone since.
+            seen = max(seen, 10.0)
         return min(self._error + step.move / 2, seen)
 
     def remaining(self, step: Step, contraction: float) -> float:
@@ -155,8 +205,8 @@ class DenseCurvature(Curvature):
 
     def hessian_wanted(self, step: Step, contraction: float, goal: float) -> Gathering:
         policy, shrinkage = self._policy, self._shrinkage(step, contraction)
-        if shrinkage == math.inf:
-            return self._ask(True)
+        if self._has_gaps:
+            return self._ask(self._age > _BLIND_STEPS or not self._is_blind)
         if policy.cost > _CHEAP:
             steps_left = math.log(max(step.distance / goal, 1)) / -math.log(min(max(contraction, 1e-9), 0.99))
             return self._ask(self._age >= 2 and (steps_left > policy.cost + 2 or self._age > 2 * policy.cost))

@@ -8,41 +8,20 @@ from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Request, Sums
 from logitmill.solvers.curvature import Curvature
+from logitmill.solvers.line_search import landed, line_search
 from logitmill.solvers.loop import Goal, Point, Solver, Status
 
 ROUNDING = 1e-13  # Relative. Changes of a summed objective below this may be noise.
-_SUFFICIENT = 1e-4  # Armijo's share of the predicted decrease.
-_BACKTRACKS = 40
 # The quadratic model, and so any estimate of the distance, holds only if no margin has further to go.
-_LOCAL_MOVE = 0.3
+LOCAL_MOVE = 0.3
 # Steps that still move margins, yet gain less than this share of the null loss, head for infinity.
-_FLAT = 1e-11
-
-
-def landed(problem: Problem, coef: Array, change: Array) -> Array:
-    """coef + change, exactly on the bound that it was aimed at."""
-    point = coef + change
-    if problem.has_kinks:
-        for bound in (problem.lower, problem.upper):
-            point = np.where(change == bound - coef, bound, point)
-    return point
+_FLAT = 1e-12
 
 
 def _is_unchecked(problem: Problem, change: Array) -> bool:
     """Whether a step moves margins by way of terms that have no penalty."""
     moves = (change * problem.reach)[:, problem.unpenalized]
-    return bool(problem.unpenalized[1:].any() and np.linalg.norm(moves) >= _LOCAL_MOVE)
-
-
-def _shortening(fall: float, rise: float, gain: float) -> float:
-    """The share of a failed step to try next, from the slopes at its two ends and the change in value.
-
-    The loss of an outlier is a hinge, which a parabola fits badly. Its corner is where the tangents meet.
-    """
-    if not (math.isfinite(gain + rise) and rise > fall):
-        return 1e-4
-    corner, vertex = (rise - gain) / (rise - fall), -fall / (rise - fall)
-    return min(max(vertex if abs(corner - 0.5) < 0.02 else corner, 1e-8), 0.9)
+    return bool(problem.unpenalized[1:].any() and np.linalg.norm(moves) >= LOCAL_MOVE)
 
 
 def newton(
@@ -64,6 +43,10 @@ def newton(
     value, gradient = sums.loss + problem.penalty(coef), sums.gradient + problem.l2 * coef
     while True:
         curvature.observe(coef, sums)
+        if curvature.is_too_coarse:
+            del sums
+            sums = yield Request(coef, problem.split, *curvature.hessian_afresh())
+            curvature.observe(coef, sums)
         step = curvature.step(coef, gradient)
         contraction, before = step.distance / before if before else 0.0, step.distance
         remaining, wanted, promised = (
@@ -71,7 +54,7 @@ def newton(
             goal.wanted(value),
             goal.promised(value),
         )
-        is_local, is_flat = step.move < _LOCAL_MOVE, step.distance**2 < _FLAT * problem.null_loss
+        is_local, is_flat = step.move < LOCAL_MOVE, step.distance**2 < _FLAT * problem.null_loss
         is_close = is_local and remaining + step.distance <= promised
         idle, best = (0, step.distance) if step.distance < 0.9 * best else (idle + 1, best)
 
@@ -82,25 +65,22 @@ def newton(
 
         # The last step needs no pass if the model predicts both the point and its value well enough.
         is_predictable = step.distance * remaining <= 5 * promised**2 or step.distance * remaining <= 5e-9 * value
-        is_rounded = idle >= 3 and step.distance**2 < ROUNDING * value
+        # Large terms that cancel in the margins round the loss far more than summing it does.
+        cancelling = 1e-15 * math.sqrt(value) * float(np.abs(coef * problem.typical_sizes).max())
+        noise = ROUNDING * value + min(cancelling, 1e-8 * value)
+        is_rounded = idle >= 3 and step.distance**2 < noise
         if is_local and ((remaining <= wanted and is_predictable) or is_rounded):
             status = Status.CONVERGED if min(remaining, step.distance) <= promised else Status.STALLED
-            predicted = value + step.slope + step.distance**2 / 2
+            predicted = value - step.distance**2 / 2
             yield Point(landed(problem, coef, step.change), predicted, min(remaining, step.distance), status)
 
-        length, hessian = 1.0, curvature.hessian_wanted(step, contraction, wanted)
-        for _ in range(_BACKTRACKS):
-            trial = landed(problem, coef, step.change) if length == 1 else coef + length * step.change
-            del sums
-            sums = yield Request(trial, problem.split, *hessian)
-            gain = sums.loss + problem.penalty(trial) - value
-            if gain <= _SUFFICIENT * length * step.slope + ROUNDING * value:
-                break
-            rise = np.vdot(sums.gradient + problem.l2 * trial + problem.l1 * np.sign(trial), step.change)
-            length *= _shortening(length * step.slope, length * float(rise), gain)
-            hessian = curvature.hessian_afresh()
-        else:
+        del sums  # It may hold a Hessian.
+        hessian = curvature.hessian_wanted(step, contraction, wanted)
+        found = yield from line_search(problem, coef, value, noise, step, hessian, curvature)
+        if found is None:
             yield Point(coef, value, step.distance, Status.CONVERGED if is_close else Status.STALLED)
+            return
+        trial, value, sums = found
         new_gradient = sums.gradient + problem.l2 * trial
         curvature.moved(trial - coef, new_gradient - gradient)
-        coef, value, gradient = trial, value + gain, new_gradient
+        coef, gradient = trial, new_gradient

@@ -16,6 +16,7 @@ from logitmill.solvers.descent import Gauge
 from logitmill.solvers.loop import Goal, Point, Solver, Status
 from logitmill.solvers.options import SGD
 
+_ROWS_TO_JUDGE = 100  # A loss on fewer rows does not show that a rate is too large.
 _RUNS_IN_BATCH, _LONGEST_RUN = 8, 1024
 _SINGLE_ROWS_UP_TO = 200_000  # Beyond this, fetching single rows of a column costs more than the arithmetic.
 
@@ -80,9 +81,11 @@ def stochastic_descent(
     if options.learning_rate is not None:
         rate, scale, frame[CENTRE] = options.learning_rate, np.ones(encoding.n_slots), 0
     else:
-        rate, scale = _automatic_rate(problem, batch_size, gram())
+        rate, scale = _automatic_rate(
+            problem, min(batch_size, course.rows), gram() if course.rows >= batch_size else None
+        )
     if encoding.n_slots > 1 + encoding.n_dense:  # At zero, the Hessian's diagonal is in proportion to each term's mass.
-        diagonal = (yield Request(np.zeros_like(start))).diagonal[0]
+        diagonal = (yield Request(np.zeros_like(start), ignores_offset=True)).diagonal[0]
         mass = np.maximum(diagonal / diagonal[0] * problem.weight, 1e-100)
     decays = not is_textbook if options.schedule is None else options.schedule == "decay"
     averages = not is_textbook if options.average is None else options.average
@@ -124,6 +127,8 @@ def stochastic_descent(
         is_done = distance <= goal.promised(value) or distance**2 / 2 <= options.early_stopping * value
         at_zero = problem.weight * math.log(len(problem.classes.values))
         if_stopped = (
-            Status.DIVERGED if is_textbook and value > 10 * at_zero and course.epochs > 1 else Status.OUT_OF_STEPS
+            Status.DIVERGED
+            if is_textbook and value > 10 * at_zero and course.rows >= _ROWS_TO_JUDGE
+            else Status.OUT_OF_STEPS
         )
         yield Point(coef, value, distance, Status.CONVERGED if is_done else None, if_stopped)

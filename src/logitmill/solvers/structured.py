@@ -20,6 +20,8 @@ from logitmill.solvers.dense import Factor
 
 _RIGID = 1e9  # Times its curvature: the penalty that stands in for a level that may not move.
 _FLOOR = 1e-7  # Likewise, the least penalty, which keeps an unpenalised column solvable.
+_LEAST_CURVATURE = 1e-13  # Of a term's at the start. A level of one class loses all of its own as it runs off.
+_FAR = 0.5
 _SETTLED = 0.05  # Once margins move less than this, the dense block is not sampled again.
 # How far the model may overstate the curvature in some direction that the steps have not yet met.
 _DOUBT, _DOUBT_WITH_KINKS = 1000, 30
@@ -61,6 +63,7 @@ class _Output:
         self._sparse = slice(self._spans[-1].stop if self._spans else self._dense.stop, None)
         # With L1 the working set can be singular. Its penalty bends on the scale of a coefficient, so use that.
         penalty = problem.l2 + problem.l1 / 10 + damping * diagonal
+        penalty = np.maximum(penalty, _LEAST_CURVATURE * problem.null_loss * encoding.statistics[1] * encoding.is_level)
         self._links, self._is_centred = links, bool(free[0])
         self._order = sorted(range(len(self._spans)), key=lambda c: (self._spans[c].stop - self._spans[c].start, c))[
             ::-1
@@ -70,7 +73,10 @@ class _Output:
         self._means = diagonal / self.total
         self._means[0] = 0
         self._means[self._sparse] = mean[self._sparse]
-        self._scales = np.maximum(diagonal - self.total * self._means**2, diagonal / 10) + penalty + 1e-100
+        self._scales = np.ones_like(diagonal)
+        squares = (variance + mean**2)[self._sparse] + 1e-300
+        self._scales[self._sparse] = diagonal[self._sparse] * np.maximum(variance[self._sparse] / squares, 1e-15)
+        self._scales += penalty + 1e-100
         self._factor = None
         if dense is None:
             self._means[self._dense] = (mean - encoding.slot_centres)[self._dense]
@@ -80,7 +86,7 @@ class _Output:
             block = self.total * (dense[1:, 1:] / max(dense[0, 0], 1e-300) - np.outer(means, means))
             # The sample may have missed a column's rare values.
             least = np.maximum(self.total * variance[self._dense] / 100 - block.diagonal(), 0)
-            block += np.diag(penalty[self._dense] + least + 1e-10 * block.diagonal())
+            block += np.diag(problem.l2[self._dense] + damping * block.diagonal() + least + 1e-10 * block.diagonal())
             self._factor = Factor(block, np.flatnonzero(free[self._dense]))
 
         # A row that keeps to the nesting bears on a level's coefficient plus its ancestors'. A row that
@@ -161,6 +167,7 @@ class StructuredCurvature(Curvature):
         """`dense` estimates the Hessian of the intercept and the dense terms at a point."""
         super().__init__(problem, history)
         self._links, self._sample_dense = links, dense
+        self._bare_levels = np.flatnonzero(problem.unpenalized & problem.encoding.is_level)
         self._dense: Array | None = None
         self._diagonal = np.empty((0, 0))
         self._drift, self._quick_steps, self._damping = math.inf, 0.0, 0.0
@@ -177,6 +184,9 @@ class StructuredCurvature(Curvature):
         self._damping *= _DAMPING_DOWN
         super().moved(change, gradient_change * self.problem.free)
         self._drift += math.sqrt(max(self.pairs[-1].product, 0) / max(self._diagonal[:, 0].sum(), 1e-300))
+        # With no penalty under it, a level's curvature changes with its coefficient, and old steps mislead.
+        if np.abs(change[:, self._bare_levels]).max(initial=0) > _FAR:
+            self.pairs.clear()
 
     def hessian_afresh(self) -> Gathering:
         """A step that slides far along a flat direction meets many kinks. Damping shortens just those."""
