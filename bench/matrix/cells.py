@@ -19,6 +19,10 @@ CHOLESKY = {"scikit-learn Newton-Cholesky": partial(peers.sklearn, solver="newto
 NEWTON_CG = {"scikit-learn Newton-CG": partial(peers.sklearn, solver="newton-cg")}
 DENSE = GLUM | LBFGS | CHOLESKY
 CODED = GLUM | NEWTON_CG | CHOLESKY
+FOR_RARE = {  # Their tolerances are absolute, and with few positives the objective is small.
+    "glum": partial(peers.glum, gradient_tol=1e-5),
+    **{name: partial(peer, tol=1e-5) for name, peer in CHOLESKY.items()},
+}
 ROBUST = {"glum": partial(GLUM["glum"], alpha=0, errors=True, dtype=float), "statsmodels": peers.statsmodels_robust}
 
 FEATURES: dict[str, tuple[str, Callable, Peers]] = {
@@ -83,7 +87,8 @@ def _features() -> Iterator[Job]:
 def _shapes() -> Iterator[Job]:
     for shape in ["narrow", "float64", "small_integers", "nulls", "zstd", "gzip", "tiny_groups"]:
         yield cell("fit", "parquet", shape)
-    yield from (cell("fit", "parquet", shape, None, GLUM | CHOLESKY) for shape in ["rare", "heavy_tails", "correlated"])
+    yield from (cell("fit", "parquet", shape, None, GLUM | CHOLESKY) for shape in ["heavy_tails", "correlated"])
+    yield cell("fit", "parquet", "rare", None, FOR_RARE)
     yield from (cell("fit", "parquet", workload, 1_000_000) for workload in ["one_group", "drift"])
     yield cell("fit", "files", "tall", 200_000)
     yield cell("fit", "parquet", "long_strings", None, CODED)
