@@ -22,7 +22,9 @@ def main(page: Path) -> None:
     axes = figure.add_subplot()
     for place, job in enumerate(SHOWN):
         _, ours, peers, *_ = cells[job]
-        times = {peer.split(":")[0]: float(found[1]) for peer in peers.split("<br>") if (found := _SECONDS.search(peer))}
+        times = {
+            peer.split(":")[0]: float(found[1]) for peer in peers.split("<br>") if (found := _SECONDS.search(peer))
+        }
         fastest = min(times, key=times.get)
         bars = [("logitmill", float(_SECONDS.search(ours)[1]), "#1f6fb2"), (fastest, times[fastest], "#b9bec4")]
         for shift, (name, seconds, colour) in zip((-0.2, 0.2), bars, strict=True):

@@ -167,7 +167,7 @@ def test_the_model_is_the_local_one_and_a_killed_worker_changes_no_bit(client, w
 
 
 def test_a_head_start_takes_the_local_steps(client, workloads, small_shards, monkeypatch):
-    monkeypatch.setattr("logitmill.fitting.head_start._FEWEST_ROWS", 0)
+    monkeypatch.setattr("logitmill.training.head_start._FEWEST_ROWS", 0)
     found, expected = (LogisticRegression(client=c).fit(workloads["tall"], "y") for c in (client, None))
     assert_same_model(found, expected)
 

@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import logitmill
 from logitmill import LogisticRegression
 from logitmill.encoding.layout import BLOCK_TYPES
-from logitmill.model_file import TYPES, VERSION
+from logitmill.model.file import TYPES, VERSION
 from tests.fixtures.make_models import results
 
 pytestmark = pytest.mark.filterwarnings("ignore::logitmill.DataWarning")

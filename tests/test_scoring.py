@@ -168,7 +168,7 @@ def test_a_dict_is_scored_as_a_table_is_but_without_the_engine(monkeypatch, clas
     table = people(classes=classes)
     score = getattr(LogisticRegression().fit(table, "y", offset="w"), method)
     expected = score(table[:20])
-    monkeypatch.delattr("logitmill.fitted.predict_rows")
+    monkeypatch.delattr("logitmill.estimators.fitted.predict_rows")
     assert_allclose(np.concatenate([score(row) for row in table[:20].to_pylist()]), expected, atol=1e-9, strict=True)
 
 

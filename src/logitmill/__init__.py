@@ -7,8 +7,8 @@ from logitmill.errors import ConvergenceWarning, DataWarning, Error, NotFittedEr
 
 if TYPE_CHECKING:
     from logitmill.encoding.features import Features
-    from logitmill.estimator import LogisticRegression, load
-    from logitmill.estimator_cv import LogisticRegressionCV
+    from logitmill.estimators.cross_validated import LogisticRegressionCV
+    from logitmill.estimators.single import LogisticRegression, load
     from logitmill.fitting.folds import Holdout, TimeFolds
     from logitmill.solvers.options import GD, SGD
     from logitmill.sources.csv import CSV
@@ -35,12 +35,12 @@ _HOMES = {
     "CSV": "sources.csv",
     "Features": "encoding.features",
     "GD": "solvers.options",
-    "LogisticRegression": "estimator",
-    "LogisticRegressionCV": "estimator_cv",
+    "LogisticRegression": "estimators.single",
+    "LogisticRegressionCV": "estimators.cross_validated",
     "Holdout": "fitting.folds",
     "SGD": "solvers.options",
     "TimeFolds": "fitting.folds",
-    "load": "estimator",
+    "load": "estimators.single",
 }
 
 

@@ -13,7 +13,7 @@ from logitmill.kernels.columns import Array
 from logitmill.metrics import ClassMetrics, Confusion, Metrics
 from logitmill.metrics.grid import log_odds
 from logitmill.metrics.wording import label_name, number
-from logitmill.model import Model, PenaltyPath
+from logitmill.model.parts import Model, PenaltyPath
 from logitmill.report.drawing import BLUE, GREY, GUIDE, LITERAL, ORANGE, PALETTE, legend, prepared, shortened, thinned
 from logitmill.report.terms import leading_terms, strongest, units
 

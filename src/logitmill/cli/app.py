@@ -18,7 +18,7 @@ from logitmill.cli.use import predict, show
 class _Command(SectionedCommand):
     def invoke(self, ctx: Any) -> Any:
         """The collector has been off for the imports, and need never look at what they made."""
-        importlib.import_module("logitmill.estimator")
+        importlib.import_module("logitmill.estimators.single")
         gc.freeze()
         gc.enable()
         return super().invoke(ctx)

@@ -61,12 +61,12 @@ def evaluate(
     from logitmill import metrics
     from logitmill.cluster.connection import connected
     from logitmill.engine.machine import thread_count
-    from logitmill.fitting.settings import checked_number, resolve_limit
-    from logitmill.inputs import checked_roles
-    from logitmill.model_file import load_model
+    from logitmill.model.file import load_model
     from logitmill.outputs import check_writable
-    from logitmill.prediction import Resources
     from logitmill.report import require_libraries, write_report
+    from logitmill.scoring.prediction import Resources
+    from logitmill.sources.inputs import checked_roles
+    from logitmill.training.settings import checked_number, resolve_limit
 
     shared.check_resources(memory_limit, n_jobs)
     with shared.as_usage():

@@ -9,7 +9,7 @@ from logitmill.cli import options as shared
 from logitmill.terminal import columns, printable
 
 if TYPE_CHECKING:
-    from logitmill.summary import Summary
+    from logitmill.summary.table import Summary
 
 _MOST_NOTES = 200
 
@@ -59,8 +59,8 @@ def predict(
     source = shared.data_source(data, locals())
     from logitmill import load
     from logitmill.cluster.connection import connected
-    from logitmill.fitting.settings import checked_count, checked_number
     from logitmill.outputs import check_writable
+    from logitmill.training.settings import checked_count, checked_number
 
     shared.check_resources(memory_limit, n_jobs)
     with shared.as_usage():
@@ -94,8 +94,8 @@ def show(
       logitmill show clicks.model
       logitmill show loans.model --level 0.99 --json
     """
-    from logitmill.model_file import load_model
-    from logitmill.summary import Summary
+    from logitmill.model.file import load_model
+    from logitmill.summary.table import Summary
 
     model = load_model(model_file)
     with shared.as_usage():

@@ -12,7 +12,7 @@ from logitmill.encoding.recipe import MATRIX, Input
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS, MEAN
-from logitmill.model import Model
+from logitmill.model.parts import Model
 
 Json = dict[str, Any]
 

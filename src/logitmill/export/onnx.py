@@ -11,7 +11,7 @@ from logitmill.errors import Error
 from logitmill.export.description import MATRIX_NAME, Json, describe, refusal
 from logitmill.export.levels import Value, level_columns, level_values
 from logitmill.export.onnx_graph import Graph
-from logitmill.model import Model
+from logitmill.model.parts import Model
 
 _FORM = "ONNX"
 

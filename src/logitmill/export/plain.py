@@ -3,7 +3,7 @@
 import json
 
 from logitmill.export.description import describe
-from logitmill.model import Model
+from logitmill.model.parts import Model
 
 
 def to_json(model: Model) -> str:

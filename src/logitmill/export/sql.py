@@ -16,7 +16,7 @@ from logitmill.errors import Error, listed
 from logitmill.export.description import Json, describe, refusal
 from logitmill.export.dialects import Dialect, chained, find_dialect
 from logitmill.export.levels import Value, level_columns, level_values
-from logitmill.model import Model
+from logitmill.model.parts import Model
 
 Contrast = Callable[[list[float]], float]  # From a coefficient for each output, to its part in m_j - m_k.
 

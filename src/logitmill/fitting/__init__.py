@@ -1,1 +1,1 @@
-"""A fit from end to end: open the data, survey it, choose how to solve, and judge the result."""
+"""A fit, or a cross-validated path, from a surveyed session to a judged model."""

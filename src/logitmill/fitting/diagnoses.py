@@ -8,8 +8,6 @@ import numpy as np
 from logitmill.encoding.layout import Encoding
 from logitmill.engine.budget import Needs
 from logitmill.errors import ConvergenceWarning, Error, listed, warn
-from logitmill.fitting.session import Session
-from logitmill.fitting.strategy import Strategy
 from logitmill.inference.limits import MOST_COEFFICIENTS
 from logitmill.inference.separation import pure_levels, separating_direction
 from logitmill.kernels.columns import Array
@@ -17,6 +15,8 @@ from logitmill.objective.problem import Problem, idle_slots
 from logitmill.objective.sums import Request
 from logitmill.solvers.dense import Factor
 from logitmill.solvers.loop import Outcome, Status
+from logitmill.training.session import Session
+from logitmill.training.strategy import Strategy
 
 _INVOLVED = 0.01  # A term is named if it moves margins by this share of what the leading one does.
 _NAMED = 8

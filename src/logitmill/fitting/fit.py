@@ -7,15 +7,12 @@ import numpy as np
 
 from logitmill.encoding.layout import Encoding
 from logitmill.fitting.diagnoses import report_outcome, warn_of_tiny_units, with_separation_checked, without_aliased
-from logitmill.fitting.head_start import Guess, preview_shards
-from logitmill.fitting.session import Session
-from logitmill.fitting.strategy import Strategy
 from logitmill.inference import limits
 from logitmill.inference.covariance import infer
 from logitmill.inference.firth import fit_firth
 from logitmill.inference.likelihood import full_likelihood, known_likelihood
 from logitmill.kernels.columns import Array
-from logitmill.model import Model, Record, Step
+from logitmill.model.parts import Model, Record, Step
 from logitmill.objective.problem import Problem, build_problem
 from logitmill.objective.sums import Request
 from logitmill.solvers.descent import scaled_descent, textbook_descent
@@ -23,6 +20,9 @@ from logitmill.solvers.loop import Outcome, Point, Solver, Status, drive
 from logitmill.solvers.newton import newton
 from logitmill.solvers.options import GD, SGD
 from logitmill.solvers.stochastic import Course, stochastic_descent
+from logitmill.training.head_start import Guess, preview_shards
+from logitmill.training.session import Session
+from logitmill.training.strategy import Strategy
 
 # Another pass of the solver costs far less than finding the errors twice, which a looser optimum would need.
 _TOL_FOR_ERRORS = 2e-4

@@ -14,8 +14,8 @@ import numpy as np
 from logitmill.encoding.levels import KeyIndex, recode
 from logitmill.encoding.rows import Rows
 from logitmill.errors import Error
-from logitmill.fitting.learning import Learned
 from logitmill.kernels.columns import Array
+from logitmill.training.learning import Learned
 
 MAX_FOLDS = 10_000
 

@@ -9,11 +9,11 @@ from logitmill.encoding.recipe import Roles
 from logitmill.engine.budget import Needs
 from logitmill.errors import Error
 from logitmill.fitting.folds import Holdout
-from logitmill.fitting.session import Session
-from logitmill.inputs import checked_roles
 from logitmill.kernels.columns import Array
 from logitmill.objective.sums import Evaluation, Request
-from logitmill.prediction import Encoded, Resources, encoded, scan
+from logitmill.scoring.prediction import Encoded, Resources, encoded, scan
+from logitmill.sources.inputs import checked_roles
+from logitmill.training.session import Session
 
 
 def _roles(holdout: Holdout, training: Roles) -> Roles:

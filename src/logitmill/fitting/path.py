@@ -12,13 +12,13 @@ from logitmill.errors import ConvergenceWarning, Error, warn
 from logitmill.fitting.diagnoses import report_outcome, warn_of_tiny_units, without_aliased
 from logitmill.fitting.fit import History, conventional, examined, finished_model, problem_of, step_limit
 from logitmill.fitting.folds import Splits
-from logitmill.fitting.session import Session
-from logitmill.fitting.strategy import Strategy
 from logitmill.kernels.columns import Array
-from logitmill.model import Model, PenaltyPath
+from logitmill.model.parts import Model, PenaltyPath
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Request
 from logitmill.solvers.loop import Outcome, Point, Status, drive
+from logitmill.training.session import Session
+from logitmill.training.strategy import Strategy
 
 _GRID_SPAN = 1e-4  # From the largest alpha to the smallest, with an L1 penalty.
 

@@ -8,18 +8,18 @@ import numpy as np
 from logitmill.encoding.batch import Batch
 from logitmill.encoding.layout import Encoding
 from logitmill.encoding.levels import KeyIndex
-from logitmill.fitting.session import Session
-from logitmill.fitting.strategy import Strategy
 from logitmill.inference import effects, limits
 from logitmill.inference.likelihood import full_likelihood
-from logitmill.inference.results import Likelihood, Uncertainty
 from logitmill.inference.rows import contrasted
 from logitmill.inference.scores import ClusterScores, RowScores
 from logitmill.kernels.columns import Array
+from logitmill.model.statistics import Likelihood, Uncertainty
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Evaluation, Request, Sums, row_values
 from logitmill.solvers.dense import Factor, identified
 from logitmill.solvers.loop import Outcome, Status
+from logitmill.training.session import Session
+from logitmill.training.strategy import Strategy
 
 # An error changes by under half the change in the margins. If polishing moves them more, the pass is made again.
 _SETTLED, _MOST_PASSES = 2e-6, 3

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logitmill.encoding.batch import Batch
-from logitmill.fitting.strategy import Strategy
 from logitmill.inference import limits
 from logitmill.inference.covariance import inverse
 from logitmill.inference.rows import Summed, contrasted, design_matrix, parts
@@ -18,6 +17,7 @@ from logitmill.solvers.curvature import Curvature, Step
 from logitmill.solvers.dense import Factor, identified
 from logitmill.solvers.loop import Outcome, Point, drive
 from logitmill.solvers.newton import newton
+from logitmill.training.strategy import Strategy
 
 _HISTORY = 10
 # In margins. A pure level has next to no curvature, so a full step would throw it far past its optimum.

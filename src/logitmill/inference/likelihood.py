@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from logitmill.encoding.batch import Batch
-from logitmill.fitting.session import Session
-from logitmill.fitting.strategy import Strategy
-from logitmill.inference.results import Likelihood
 from logitmill.inference.rows import Summed
 from logitmill.kernels.columns import Array
+from logitmill.model.statistics import Likelihood
 from logitmill.objective.problem import Problem
 from logitmill.solvers.dense import identified
 from logitmill.solvers.loop import drive
+from logitmill.training.session import Session
+from logitmill.training.strategy import Strategy
 
 _NULL_STEPS = 100
 

@@ -3,10 +3,10 @@
 from logitmill.encoding.recipe import Roles
 from logitmill.engine.budget import Needs
 from logitmill.errors import Error, warn
-from logitmill.fitting.session import Session
-from logitmill.fitting.settings import Settings
 from logitmill.kernels.tiles import TILE
 from logitmill.sources.base import MIB
+from logitmill.training.session import Session
+from logitmill.training.settings import Settings
 
 MOST_COEFFICIENTS = 5000  # Their Hessian takes 200 MB, and some seconds to invert.
 _ROW_SCRATCH = 12 * MIB  # A few copies of one stretch of rows.

@@ -7,10 +7,10 @@ import numpy as np
 from logitmill.encoding.batch import Batch
 from logitmill.encoding.blocks import Levels
 from logitmill.encoding.levels import weigh
-from logitmill.fitting.session import Session
 from logitmill.inference.rows import Summed, class_shares, design_matrix, design_width, parts
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
+from logitmill.training.session import Session
 
 # A solver's direction carries noise. Parts below these shares of the largest are dropped, each giving a candidate.
 _NOISE = (1e-2, 1e-4, 1e-7)

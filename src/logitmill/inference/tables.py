@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from logitmill.inference.results import Uncertainty
 from logitmill.kernels.columns import Array
+from logitmill.model.statistics import Uncertainty
 from logitmill.solvers.dense import Factor
 
 

@@ -11,7 +11,7 @@ from logitmill.encoding.rows import Rows
 from logitmill.kernels.columns import Array
 from logitmill.metrics.grid import Grid, Histogram
 from logitmill.objective.sums import Evaluation, Request, row_values
-from logitmill.prediction import Encoded, decisions
+from logitmill.scoring.prediction import Encoded, decisions
 
 
 @dataclass

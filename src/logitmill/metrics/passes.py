@@ -12,7 +12,6 @@ from logitmill.engine.budget import Needs, Plan
 from logitmill.engine.dataset import Dataset
 from logitmill.engine.threads import Check, in_order
 from logitmill.errors import Error, listed, warn
-from logitmill.fitting.settings import checked_number
 from logitmill.kernels.columns import Array
 from logitmill.kernels.tally import PREDICTED, SQUARED_ERROR
 from logitmill.metrics.cells import Cells
@@ -20,9 +19,10 @@ from logitmill.metrics.folds import Refining, Scoring, Totals
 from logitmill.metrics.grid import CELL_BYTES, Grid, round_thresholds
 from logitmill.metrics.ranking import Ranking
 from logitmill.metrics.result import ClassMetrics, Metrics
-from logitmill.model import Model
+from logitmill.model.parts import Model
 from logitmill.outputs import Path, check_writable
-from logitmill.prediction import Resources, applying, warn_of_surprises, with_offset
+from logitmill.scoring.prediction import Resources, applying, warn_of_surprises, with_offset
+from logitmill.training.settings import checked_number
 
 # Sizes of a histogram, in cells. An AUC within 1e-6 takes about half a million for each class.
 _SMALLEST_TABLE, _LARGEST_TABLE, _SMALLEST_GRID = 1 << 16, 1 << 23, 1 << 12

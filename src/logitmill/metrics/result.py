@@ -8,12 +8,12 @@ import numpy as np
 
 from logitmill.encoding.classes import find_label
 from logitmill.errors import Error, listed
-from logitmill.fitting.settings import checked_number
 from logitmill.kernels.columns import Array
 from logitmill.metrics import wording
 from logitmill.metrics.calibration import Calibration
 from logitmill.metrics.curve import Confusion, Curve
-from logitmill.model import Model
+from logitmill.model.parts import Model
+from logitmill.training.settings import checked_number
 
 _SCORES = ("auc", "average_precision", "ks", "brier")
 

@@ -9,12 +9,12 @@ import logitmill
 from logitmill.errors import Error, needs_extra
 from logitmill.metrics import Metrics, wording
 from logitmill.metrics.wording import Table
-from logitmill.model import Model
+from logitmill.model.parts import Model
 from logitmill.outputs import Path, atomic
 from logitmill.report.drawing import PALETTE
 from logitmill.report.figures import Picture, picture
 from logitmill.report.terms import Term, leading_terms
-from logitmill.summary import Summary
+from logitmill.summary.table import Summary
 from logitmill.terminal import printable
 
 _MOST_TERMS, _PLOTTED_TERMS, _MOST_COLUMNS = 40, 15, 200

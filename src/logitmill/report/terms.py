@@ -7,8 +7,8 @@ import numpy as np
 from logitmill.encoding.classes import find_label
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
-from logitmill.model import Model
-from logitmill.summary import Summary
+from logitmill.model.parts import Model
+from logitmill.summary.table import Summary
 
 
 @dataclass(frozen=True)

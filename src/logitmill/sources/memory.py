@@ -93,6 +93,14 @@ def _printed(column: pa.Array) -> Any:
     return repr(column.to_pylist()).encode()
 
 
+def _rows_of(matrix: Any, span: range) -> Any:
+    """A view of some rows of a CSR matrix. SciPy's slices, and its constructor, would copy them."""
+    part, (first, last) = type(matrix)((len(span), matrix.shape[1])), matrix.indptr[[span.start, span.stop]]
+    part.indptr = matrix.indptr[span.start : span.stop + 1] - first
+    part.indices, part.data = matrix.indices[first:last], matrix.data[first:last]
+    return part
+
+
 @dataclass(frozen=True)
 class _Slice:
     columns: Mapping[str, Any]
@@ -109,7 +117,7 @@ class _Slice:
     def read(self, reading: Reading) -> Iterator[Chunk]:
         columns = {}
         for name, whole in self.columns.items():
-            column = whole[self.span.start : self.span.stop]
+            column = _rows_of(whole, self.span) if hasattr(whole, "indptr") else whole[self.span.start : self.span.stop]
             if isinstance(column, pa.ChunkedArray):
                 column = arrow.single(types.conform(column, types.storage(column.type)))
             columns[name] = column

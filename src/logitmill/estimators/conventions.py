@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from logitmill.errors import Error, listed, nearest
-from logitmill.migration import THEIR_PARAMETERS, advice_on
+from logitmill.training.migration import THEIR_PARAMETERS, advice_on
 
 _ROUTED_METHODS = ("fit", "partial_fit", "score", "predict", "predict_proba", "predict_log_proba", "decision_function")
 

@@ -15,8 +15,8 @@ from logitmill.cluster.connection import checked_client, worker_limit
 from logitmill.encoding.features import Features
 from logitmill.engine.machine import available_memory, parse_size, thread_count
 from logitmill.errors import Error, listed
-from logitmill.migration import SOLVER_ADVICE, THEIR_SOLVERS
 from logitmill.solvers.options import GD, SGD
+from logitmill.training.migration import SOLVER_ADVICE, THEIR_SOLVERS
 
 NO_EFFECT_ON_RESULT = ("max_iter", "memory_limit", "n_jobs", "checkpoint", "client", "progress", "warm_start")
 _MEMORY_READINGS_PER_SECOND = 20

@@ -18,9 +18,9 @@ from logitmill.encoding.rows import Rows
 from logitmill.encoding.survey import Findings, Survey
 from logitmill.engine.dataset import Dataset
 from logitmill.errors import Error
-from logitmill.fitting.settings import Settings
 from logitmill.kernels.columns import Array
 from logitmill.objective.sums import Evaluation, Request, Sums
+from logitmill.training.settings import Settings
 
 _FEWEST_ROWS = 2_000_000  # With fewer, the guess costs about as much as the pass.
 _MOST_TERMS = 128

@@ -9,8 +9,8 @@ import numpy as np
 from logitmill.encoding.blocks import Category
 from logitmill.encoding.classes import Classes
 from logitmill.encoding.layout import Encoding
-from logitmill.inference.results import Likelihood, Uncertainty
 from logitmill.kernels.columns import Array
+from logitmill.model.statistics import Likelihood, Uncertainty
 from logitmill.objective.problem import Problem
 
 

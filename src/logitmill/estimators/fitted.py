@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from logitmill import model_file
 from logitmill.cluster.connection import checked_client
-from logitmill.conventions import Conventions
 from logitmill.encoding.recipe import MATRIX, Roles
 from logitmill.engine.budget import Needs
 from logitmill.engine.machine import thread_count
 from logitmill.errors import Error, not_fitted
-from logitmill.fitting.settings import checked_count, checked_number, resolve_limit
-from logitmill.inputs import checked_roles, training_roles
+from logitmill.estimators.conventions import Conventions
 from logitmill.kernels.columns import Array
-from logitmill.model import Model
+from logitmill.model import file as model_file
+from logitmill.model.parts import Model
 from logitmill.objective.sums import row_values
 from logitmill.outputs import Path
-from logitmill.prediction import Encoded, Resources, applying, decisions, predict_rows, scan
+from logitmill.scoring.prediction import Encoded, Resources, applying, decisions, predict_rows, scan
+from logitmill.sources.inputs import checked_roles, training_roles
+from logitmill.training.settings import checked_count, checked_number, resolve_limit
 
 if TYPE_CHECKING:
+    from logitmill.estimators.single_row import SingleRows
     from logitmill.metrics import Metrics
-    from logitmill.single_row import SingleRows
-    from logitmill.summary import Summary
+    from logitmill.summary.table import Summary
 
 
 def _by_row(margins: Array) -> Array:
@@ -152,7 +152,7 @@ class Fitted(Conventions):
 
     @cached_property
     def _single_rows(self) -> "SingleRows":
-        from logitmill.single_row import SingleRows
+        from logitmill.estimators.single_row import SingleRows
 
         return SingleRows(self._fitted, resolve_limit(self.memory_limit))
 
@@ -228,7 +228,7 @@ class Fitted(Conventions):
         over the column's terms, of coef * (value - its training mean). With more than two classes,
         the margin is that of the predicted class.
         """
-        from logitmill.predict_to import predict_to
+        from logitmill.scoring.predict_to import predict_to
 
         keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(() if keep is None else keep))
         offset, threshold = checked_roles(offset=offset).offset, self._threshold(threshold)
@@ -242,7 +242,7 @@ class Fitted(Conventions):
             base: For a softmax, the class that the others are measured from.
             level: The coverage of the intervals.
         """
-        from logitmill.summary import Summary
+        from logitmill.summary.table import Summary
 
         return Summary(self._fitted, base=base, level=level)
 

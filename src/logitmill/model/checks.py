@@ -14,10 +14,10 @@ from logitmill.encoding.classes import Classes
 from logitmill.encoding.layout import BLOCK_TYPES, Encoding
 from logitmill.encoding.levels import CROSS, POOLED
 from logitmill.encoding.recipe import Roles
-from logitmill.fitting.settings import NO_EFFECT_ON_RESULT, Settings
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS
-from logitmill.model import Model
+from logitmill.model.parts import Model
+from logitmill.training.settings import NO_EFFECT_ON_RESULT, Settings
 
 _MOMENTS = 6
 _COLUMN_COUNTS = {"number": (1, 2), "category": (1, 2), "hashed": (1, 2), "slope": (2,)}

@@ -24,12 +24,12 @@ from logitmill.engine.ceiling import Ceiling
 from logitmill.engine.dataset import SCAN_DEPTH, Dataset
 from logitmill.engine.monitor import monitoring
 from logitmill.errors import Error, warn
-from logitmill.inputs import check_kinds, opened, preparer, wanted_by
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS
 from logitmill.kernels.tiles import PITCH
-from logitmill.model import Model
+from logitmill.model.parts import Model
 from logitmill.objective.sums import NOTHING, row_values
+from logitmill.sources.inputs import check_kinds, opened, preparer, wanted_by
 from logitmill.sources.memory import as_matrix
 from logitmill.sources.opening import is_matrix
 

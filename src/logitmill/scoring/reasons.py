@@ -14,7 +14,7 @@ from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.kernels.contributions import NO_OWNER, rank_contributions
 from logitmill.kernels.tiles import PITCH, new_tile
-from logitmill.model import Model
+from logitmill.model.parts import Model
 
 _NAME_TYPE = pa.dictionary(pa.int32(), pa.string())
 _FEW_NAMES = 1024  # Each row group stores its dictionary, so a longer one is cut down to the names in use.

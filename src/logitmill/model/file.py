@@ -9,8 +9,8 @@ from logitmill.encoding.classes import Classes
 from logitmill.encoding.features import Features
 from logitmill.encoding.layout import ENCODING_TYPES
 from logitmill.errors import Error
-from logitmill.inference.results import Likelihood, Uncertainty
-from logitmill.model import Model, PenaltyPath, Record, Step
+from logitmill.model.parts import Model, PenaltyPath, Record, Step
+from logitmill.model.statistics import Likelihood, Uncertainty
 from logitmill.outputs import Path, atomic
 from logitmill.solvers.options import GD, SGD
 
@@ -43,7 +43,7 @@ def from_bytes(content: bytes) -> Model:
 
 
 def _read(file: IO[bytes], name: str) -> Model:
-    from logitmill.model_checks import checked_model
+    from logitmill.model.checks import checked_model
 
     try:
         return checked_model(read_archive(file, _KIND, VERSION, TYPES, has_ranges=False))

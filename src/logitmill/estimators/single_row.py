@@ -6,7 +6,7 @@ import numpy as np
 
 from logitmill.encoding.recipe import MATRIX
 from logitmill.export.row import row_scorer
-from logitmill.model import Model
+from logitmill.model.parts import Model
 
 
 class SingleRows:

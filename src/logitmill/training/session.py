@@ -21,8 +21,16 @@ from logitmill.engine.machine import single_threaded_blas
 from logitmill.engine.mixing import Mixer, window_bytes
 from logitmill.engine.monitor import monitoring
 from logitmill.errors import Error
-from logitmill.fitting.head_start import Guess
-from logitmill.fitting.learning import (
+from logitmill.kernels.columns import Array
+from logitmill.objective.epoch import Epoch
+from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
+from logitmill.outputs import Path, check_writable
+from logitmill.solvers.options import SGD
+from logitmill.sources.base import Source, Wanted
+from logitmill.sources.inputs import check_kinds, opened, preparer, wanted_by
+from logitmill.sources.memory import content_checksum
+from logitmill.training.head_start import Guess
+from logitmill.training.learning import (
     LEARNED_TYPES,
     Earlier,
     Learned,
@@ -32,15 +40,7 @@ from logitmill.fitting.learning import (
     sample_size,
     tile_bytes,
 )
-from logitmill.fitting.settings import Settings
-from logitmill.inputs import check_kinds, opened, preparer, wanted_by
-from logitmill.kernels.columns import Array
-from logitmill.objective.epoch import Epoch
-from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
-from logitmill.outputs import Path, check_writable
-from logitmill.solvers.options import SGD
-from logitmill.sources.base import Source, Wanted
-from logitmill.sources.memory import content_checksum
+from logitmill.training.settings import Settings
 
 S = TypeVar("S")
 

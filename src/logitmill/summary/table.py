@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from logitmill import wording
 from logitmill.encoding import arrow
 from logitmill.encoding.blocks import Levels
 from logitmill.encoding.classes import find_label
 from logitmill.encoding.levels import Keys
 from logitmill.errors import Error
-from logitmill.fitting.settings import checked_number
 from logitmill.inference import tables
-from logitmill.inference.results import Uncertainty
 from logitmill.kernels.columns import Array
-from logitmill.model import Model
+from logitmill.model.parts import Model
+from logitmill.model.statistics import Uncertainty
+from logitmill.summary import wording
 from logitmill.terminal import Section, as_html, as_text
+from logitmill.training.settings import checked_number
 
 _MOST_ROWS = 60
 _FORMATS = {"estimate": ".7g", "std_error": ".4g", "z": ".2f", "p_value": ".3g", "chi2": ".5g", "df": "d"}

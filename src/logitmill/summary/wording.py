@@ -3,7 +3,7 @@
 from logitmill.encoding.blocks import Bins, Block, Buckets, Category, Numbers, Slopes
 from logitmill.errors import listed
 from logitmill.kernels.moments import GAPS
-from logitmill.model import Model
+from logitmill.model.parts import Model
 
 _MOST_CLASSES = 30
 _STATISTICS = {

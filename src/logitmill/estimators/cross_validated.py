@@ -12,19 +12,19 @@ from logitmill.encoding.features import Features
 from logitmill.encoding.recipe import Roles
 from logitmill.engine.journal import digest
 from logitmill.errors import Error, no_such_column
-from logitmill.estimator import LogisticRegression
+from logitmill.estimators.single import LogisticRegression
 from logitmill.fitting import folds
 from logitmill.fitting.folds import Holdout, Splits, TimeFolds
 from logitmill.fitting.holdout import holdout_losses
 from logitmill.fitting.path import fit_path
-from logitmill.fitting.session import Session, training
-from logitmill.fitting.settings import Settings, checked_number
-from logitmill.inputs import training_roles
 from logitmill.kernels.columns import Array
-from logitmill.model import PenaltyPath
+from logitmill.model.parts import PenaltyPath
 from logitmill.outputs import Path
 from logitmill.sources.csv import CSV
+from logitmill.sources.inputs import training_roles
 from logitmill.sources.opening import is_path, may_hold_credentials
+from logitmill.training.session import Session, training
+from logitmill.training.settings import Settings, checked_number
 
 
 class LogisticRegressionCV(LogisticRegression):

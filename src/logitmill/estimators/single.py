@@ -8,18 +8,18 @@ import numpy as np
 
 from logitmill.encoding.features import Features
 from logitmill.errors import Error
-from logitmill.fitted import Fitted
+from logitmill.estimators.fitted import Fitted
 from logitmill.fitting.fit import fit_model, guess_from_preview
-from logitmill.fitting.learning import Earlier
-from logitmill.fitting.session import training
-from logitmill.fitting.settings import Settings
 from logitmill.inference.limits import check_roles
-from logitmill.inputs import training_roles
-from logitmill.model import Model
-from logitmill.model_file import load_model
+from logitmill.model.file import load_model
+from logitmill.model.parts import Model
 from logitmill.outputs import Path
-from logitmill.prediction import by_position, with_offset
+from logitmill.scoring.prediction import by_position, with_offset
 from logitmill.solvers.options import GD, SGD
+from logitmill.sources.inputs import training_roles
+from logitmill.training.learning import Earlier
+from logitmill.training.session import training
+from logitmill.training.settings import Settings
 
 
 class LogisticRegression(Fitted):
@@ -190,7 +190,7 @@ def load(path: Path) -> LogisticRegression:
     model = load_model(path)
     estimator = LogisticRegression(**model.record.settings)
     if model.path is not None:
-        from logitmill.estimator_cv import LogisticRegressionCV
+        from logitmill.estimators.cross_validated import LogisticRegressionCV
 
         estimator = LogisticRegressionCV(alphas=model.path.alphas.tolist())
         estimator.set_params(**{k: v for k, v in model.record.settings.items() if k in estimator.get_params()})

@@ -17,7 +17,7 @@ from logitmill.cluster.dataset import ClusterDataset
 from logitmill.engine.dataset import Dataset
 from logitmill.errors import Error
 from logitmill.outputs import Path, atomic
-from logitmill.prediction import Encoded, warn_of_surprises
+from logitmill.scoring.prediction import Encoded, warn_of_surprises
 
 Surprises = Counter[tuple[str, str]]
 _PART = re.compile(r"part-\d+\.parquet")

@@ -12,7 +12,6 @@ from logitmill.encoding.survey import draw_sample
 from logitmill.engine.budget import Needs
 from logitmill.engine.dataset import Held
 from logitmill.engine.mixing import window_bytes
-from logitmill.fitting.session import Session
 from logitmill.kernels.columns import Array
 from logitmill.objective.nesting import Link, Strays, Vote, nesting_pairs, usual_parents
 from logitmill.objective.problem import Problem
@@ -23,6 +22,7 @@ from logitmill.solvers.loop import Goal, Solver, drive
 from logitmill.solvers.newton import LOCAL_MOVE, newton
 from logitmill.solvers.options import SGD
 from logitmill.solvers.structured import StructuredCurvature
+from logitmill.training.session import Session
 
 # The most coefficients for a full Hessian. Beyond them, factorising it takes longer than many passes.
 _LARGEST_DENSE, _LARGEST_MIXED = 4096, 1500

@@ -15,10 +15,10 @@ from logitmill.encoding.recipe import Roles
 from logitmill.engine.budget import Needs
 from logitmill.engine.dataset import SCAN_DEPTH
 from logitmill.errors import Error
-from logitmill.model import Model
+from logitmill.model.parts import Model
 from logitmill.outputs import Path, atomic, check_writable
-from logitmill.prediction import Encoded, Resources, Scoring, applying, decisions, scan
-from logitmill.reasons import Reasons
+from logitmill.scoring.prediction import Encoded, Resources, Scoring, applying, decisions, scan
+from logitmill.scoring.reasons import Reasons
 from logitmill.sources.base import MIB
 from logitmill.sources.csv import is_csv
 
@@ -103,7 +103,7 @@ def predict_to(
     with applying(model, X, Roles(offset=offset), resources, needs, keep=keep, scoring=scoring) as data:
         table = PredictionTable(model, {name: data.source.schema[name] for name in keep}, threshold, reasons)
         if resources.client is not None:
-            from logitmill.cluster.parts import write_parts
+            from logitmill.scoring.parts import write_parts
 
             return write_parts(data, table, table.writer, path)
         with (

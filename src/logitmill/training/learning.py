@@ -17,14 +17,14 @@ from logitmill.engine.budget import Needs, sample_rows
 from logitmill.engine.dataset import Dataset
 from logitmill.engine.mixing import window_bytes
 from logitmill.errors import Error, quietly, warn
-from logitmill.fitting.head_start import Guess, HeadStart, SurveyWithGuess, preview_shards
-from logitmill.fitting.settings import Settings
 from logitmill.kernels.moments import GAPS
 from logitmill.kernels.tiles import PITCH
 from logitmill.objective.sums import Sums
 from logitmill.solvers.options import SGD
 from logitmill.sources.base import MIB
 from logitmill.sources.types import width
+from logitmill.training.head_start import Guess, HeadStart, SurveyWithGuess, preview_shards
+from logitmill.training.settings import Settings
 
 _ALL_IS_SAMPLE = 4096  # Rows.
 _PREVIEW_SAMPLE = 1 / 3  # Of the real one.

@@ -1,0 +1,1 @@
+"""A fitted model, which never changes, and its file."""

@@ -1,0 +1,1 @@
+"""A model, told in words and tables."""
