@@ -378,3 +378,14 @@ for data in ("data", "a.csv"):
     assert not {"pandas", "sklearn"} & set(sys.modules), data
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_a_polars_frame_in_chunks_is_not_joined():
+    import polars
+
+    from logitmill.sources.memory import as_column
+
+    parts = [polars.Series("x", [1.0, None]), polars.Series("x", [3.0])]
+    column = as_column(polars.concat(parts, rechunk=False), "x")
+    assert column.to_pylist() == [1.0, None, 3.0]
+    assert column.chunk(1).buffers()[1].address == parts[1].to_arrow().buffers()[1].address

@@ -40,6 +40,8 @@ def as_column(values: Any, what: str) -> Any:
         raise Error(f"The values of {what} are Python objects. Convert them, or leave them out with exclude.")
     if getattr(getattr(values, "dtype", None), "kind", None) == "c":
         raise Error(f"Complex data not supported: {what} holds complex numbers.")
+    if hasattr(values, "get_chunks") and values.dtype.is_numeric() and values.n_chunks() > 1:
+        return pa.chunked_array([as_column(chunk, what) for chunk in values.get_chunks()])  # Polars would join them.
     try:
         return values.to_arrow() if hasattr(values, "to_arrow") else _converted(_without_pandas_types(values))
     except (pa.ArrowException, TypeError, OverflowError) as error:
