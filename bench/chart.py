@@ -13,11 +13,12 @@ SHOWN = {
     "robust": "Robust errors, 10M rows",
     "clicks": "287,000 levels: exact, against one SGD epoch",
 }
+_JOB = re.compile(r"\| `[^`]+`: ")
 _SECONDS = re.compile(r"(?:^|: )([\d.]+) s")
 
 
 def main(page: Path) -> None:
-    cells = {row.split("`")[1]: row.split(" | ") for row in page.read_text().splitlines() if row.startswith("| `")}
+    cells = {row.split("`")[1]: row.split(" | ") for row in page.read_text().splitlines() if _JOB.match(row)}
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     axes = figure.add_subplot()
     for place, job in enumerate(SHOWN):

@@ -389,3 +389,10 @@ def test_a_polars_frame_in_chunks_is_not_joined():
     column = as_column(polars.concat(parts, rechunk=False), "x")
     assert column.to_pylist() == [1.0, None, 3.0]
     assert column.chunk(1).buffers()[1].address == parts[1].to_arrow().buffers()[1].address
+
+
+def test_a_limit_too_small_to_parse_text_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n0,0\n1,0\n0,1\n1,1\n")
+    with pytest.raises(Error, match=r"t\.csv.*about 113MiB"):
+        LogisticRegression(memory_limit="64MB").fit(tmp_path / "t.csv", "y")
+    assert LogisticRegression(memory_limit="113MiB").fit(tmp_path / "t.csv", "y").converged_

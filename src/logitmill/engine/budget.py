@@ -104,6 +104,6 @@ def too_small(limit: int, fits: Callable[[int], bool], purpose: str) -> Error:
     while not fits(enough * MIB):
         enough += max(enough // 64, 1)
     return Error(
-        f"A memory_limit of {limit:,} bytes is too small for {purpose}. "
+        f"A memory_limit of {limit:,} bytes ({limit / MIB:.1f}MiB) is too small for {purpose}. "
         f"The smallest that would do is about {format_size(enough * MIB)}."
     )

@@ -148,8 +148,13 @@ def read_csv(
         yield from spool.drain()
 
 
+def least_memory(width: int) -> int:
+    """What parsing a file of so many columns takes, on one thread."""
+    return MIN_MEMORY + _COLUMN_MEMORY * width
+
+
 def _threads_within(memory: int, width: int) -> int:
-    spare = memory - MIN_MEMORY - _COLUMN_MEMORY * width
+    spare = memory - least_memory(width)
     return 1 + max(0, spare // (_THREAD_MEMORY + _COLUMN_MEMORY * width))
 
 

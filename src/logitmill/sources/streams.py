@@ -16,7 +16,7 @@ from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
 from logitmill.sources import partitions, types
 from logitmill.sources.base import MIB, Costs, Locator, Reading, Shard, Source, Wanted, check_unique
-from logitmill.sources.csv import CSV, read_csv
+from logitmill.sources.csv import CSV, least_memory, read_csv
 from logitmill.sources.files import File
 from logitmill.sources.filters import with_filter_columns
 from logitmill.sources.memory import content_checksum
@@ -179,6 +179,11 @@ def _csv_batches(
     values, added = partitions.key_values(file), list[str]()
 
     def pick(names: list[str]) -> list[str]:
+        if wanted.memory < least_memory(len(names)):
+            raise Error(
+                f"A memory_limit of {wanted.memory // MIB}MiB is too small for parsing {file.name} as text. "
+                f"The smallest that would do is about {-(-least_memory(len(names)) // MIB)}MiB. Parquet needs less."
+            )
         picked = source.pick([*names, *(key for key in keys if key in values and key not in names)], file.name)
         added[:] = [name for name in picked if name not in names]
         return [name for name in picked if name in names]
