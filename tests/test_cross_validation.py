@@ -42,9 +42,10 @@ def test_path_and_scores_equal_separate_fits(rows, classes, l1_ratio, tolerance)
     assert model.alphas_.tolist() == ALPHAS
     np.testing.assert_allclose(model.cv_scores_, scores, rtol=tolerance)
     assert model.alpha_ == ALPHAS[scores.mean(axis=1).argmin()]
-    for alpha, coef in zip(ALPHAS, model.coef_path_, strict=True):
+    for alpha, coef, intercept in zip(ALPHAS, model.coef_path_, model.intercept_path_, strict=True):
         alone = LogisticRegression(alpha=alpha, l1_ratio=l1_ratio, tol=0).fit(X, y, weight)
         np.testing.assert_allclose(coef, alone.coef_, atol=50 * tolerance)
+        np.testing.assert_allclose(intercept, alone.intercept_, atol=50 * tolerance)
     assert (model.coef_ == model.coef_path_[ALPHAS.index(model.alpha_)]).all()
 
 

@@ -35,10 +35,6 @@ class Fold(Protocol[S]):
         """May change `left` and return it."""
 
 
-class Foldable(Protocol):
-    def fold(self, fold: Fold[S]) -> S: ...
-
-
 def merged(fold: Fold[S], parts: Iterable[S | None], watch: Callable[[S], None] | None = None) -> S | None:
     total = None
     for part in parts:

@@ -15,7 +15,7 @@ from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
 from logitmill.sources import types
 from logitmill.sources.base import Costs, Locator, Reading, Shard, Source, Wanted, check_unique, even_step
-from logitmill.sources.filters import with_filter_columns
+from logitmill.sources.filters import columns_to_read
 from logitmill.sources.memory import as_column, content_checksum
 
 _NAME = "the Dask DataFrame"
@@ -149,7 +149,7 @@ def open_frame(frame: Any, wanted: Wanted) -> Source:
     from dask.delayed import delayed
 
     names = [str(name) for name in frame.columns]
-    picked = with_filter_columns(wanted.pick(names, _NAME), names, wanted)
+    picked = columns_to_read(names, _NAME, wanted)
     check_unique(names, picked, _NAME)
     needed = [name for name in frame.columns if str(name) in (picked or names[:1])]
     partitions = [delayed(_table)(partition) for partition in frame[needed].to_delayed()]

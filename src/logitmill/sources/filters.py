@@ -1,7 +1,7 @@
 """Row filters: on decoded rows, and on the statistics of a row group."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,12 @@ from logitmill.sources.types import conform
 _ROW = "\0row"
 # Statistics leave NaN out. It fails every plain comparison, but these can let it through.
 _ADMITS_NAN = re.compile(r"!=|\w\(")
+
+
+def columns_to_read(names: list[str], where: str, wanted: Wanted, index: Iterable[str] = ()) -> list[str]:
+    """Those that the job picks, and those of its filter. A stored `index` is offered only if it is named."""
+    hidden = set(index) - set(wanted.named)
+    return with_filter_columns(wanted.pick([name for name in names if name not in hidden], where), names, wanted)
 
 
 def with_filter_columns(picked: list[str], names: Collection[str], wanted: Wanted) -> list[str]:

@@ -24,7 +24,7 @@ from logitmill.sources.base import (
     check_unique,
     even_step,
 )
-from logitmill.sources.filters import with_filter_columns
+from logitmill.sources.filters import columns_to_read
 
 _LARGEST_COPY = 4 * MIB
 _IN_MEMORY = Locator(["the data"], np.zeros(1, np.int64))
@@ -154,9 +154,8 @@ class MemorySource(Source):
 
 def table_source(columns: list[tuple[str, Any]], rows: int, wanted: Wanted, index: set[str]) -> MemorySource:
     """From (name, values) pairs. Only the needed columns are converted."""
-    names, index = [name for name, _ in columns], index - set(wanted.named)
-    picked = wanted.pick([name for name in names if name not in index], "the data")
-    picked, given = with_filter_columns(picked, names, wanted), dict(columns)
+    names, given = [name for name, _ in columns], dict(columns)
+    picked = columns_to_read(names, "the data", wanted, index)
     check_unique(names, picked, "the data")
     converted = {name: as_column(given[name], f"column {name!r}") for name in picked}
     return MemorySource(converted, rows, [name for name in names if name not in converted])

@@ -10,7 +10,7 @@ import pyarrow as pa
 from logitmill.sources import partitions, types
 from logitmill.sources.base import Locator, Shard, Source, Wanted, check_unique
 from logitmill.sources.files import File, retrying
-from logitmill.sources.filters import RowFilter, with_filter_columns
+from logitmill.sources.filters import RowFilter, columns_to_read
 from logitmill.sources.footers import (
     FOOTER_GROWTH,
     USUAL_PAGE,
@@ -62,8 +62,7 @@ class ParquetSource(Source):
         layouts, footers = self._read_footers(wanted)
         keys = partitions.key_types(files, wanted)
         names = list(dict.fromkeys([*(n for layout in dict.fromkeys(layouts) for n in layout.names), *keys]))
-        hidden = {name for layout in set(layouts) for name in layout.index} - set(wanted.named)
-        picked = with_filter_columns(wanted.pick([n for n in names if n not in hidden], name), names, wanted)
+        picked = columns_to_read(names, name, wanted, (n for layout in set(layouts) for n in layout.index))
         parts = {}
         for layout, file in zip(layouts, files, strict=True):
             if (form := (layout, *partitions.key_values(file))) not in parts:

@@ -18,7 +18,7 @@ from logitmill.sources import partitions, types
 from logitmill.sources.base import MIB, Costs, Locator, Reading, Shard, Source, Wanted, check_unique
 from logitmill.sources.csv import CSV, least_memory, read_csv
 from logitmill.sources.files import File
-from logitmill.sources.filters import with_filter_columns
+from logitmill.sources.filters import columns_to_read
 from logitmill.sources.memory import content_checksum
 from logitmill.sources.spool import Spool, packed, restored
 
@@ -72,11 +72,10 @@ class SpooledSource(Source):
         self.share_of_limit = 0.0  # How much of any further memory it would take.
 
     def pick(self, names: list[str], where: str, index: Iterable[str] = ()) -> list[str]:
-        hidden = set(index) - set(self._wanted.named)
-        picked = self._wanted.pick([name for name in names if name not in hidden], where)
+        picked = columns_to_read(names, where, self._wanted, index)
         self._names = list(dict.fromkeys([*self._names, *names]))
         check_unique(names, picked, where)
-        return with_filter_columns(picked, names, self._wanted)
+        return picked
 
     def add(self, where: str, batches: Iterable[pa.RecordBatch]) -> None:
         """Take in one stream, which has at least one batch."""

@@ -194,14 +194,13 @@ class Strategy:
     def first_solver(self, problem: Problem) -> Solver:
         """From the head start if that is about as close as the sample's own optimum would be, or else from that."""
         ahead = self.session.learned.head_start
-        if ahead is None or not self._stages or (problem.clipped(ahead.coef) != ahead.coef).any():
-            return self.exact_solver(problem, *self.pilot(problem, problem.null_model()))
-        curvature = self.curvature(problem, self.sample_hessian)
-        curvature.observe(ahead.coef, ahead.sums)
-        distance = curvature.step(ahead.coef, ahead.sums.gradient + problem.l2 * ahead.coef).distance
-        if not distance <= 3 * math.sqrt(self._size * problem.weight / self.session.sample.rows):
-            return self.exact_solver(problem, *self.pilot(problem, problem.null_model()))
-        return newton(problem, ahead.coef, curvature, self.goal, known=ahead.sums)
+        if ahead is not None and self._stages and (problem.clipped(ahead.coef) == ahead.coef).all():
+            curvature = self.curvature(problem, self.sample_hessian)
+            curvature.observe(ahead.coef, ahead.sums)
+            distance = curvature.step(ahead.coef, ahead.sums.gradient + problem.l2 * ahead.coef).distance
+            if distance <= 3 * math.sqrt(self._size * problem.weight / self.session.sample.rows):
+                return newton(problem, ahead.coef, curvature, self.goal, known=ahead.sums)
+        return self.exact_solver(problem, *self.pilot(problem, problem.null_model()))
 
     def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
         estimate = None if hessian is None else partial(_given, hessian * problem.share)
