@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from logitmill import LogisticRegression
-from logitmill.metrics import passes
+from logitmill.metrics import room
 from logitmill.solvers import dense
 from tests import reference
 
@@ -30,7 +30,7 @@ def test_a_fit_to_many_classes_ends_where_the_gradient_vanishes():
 
 
 def test_many_classes_are_ranked_in_one_pass_if_their_rows_fit(monkeypatch):
-    monkeypatch.setattr(passes, "_LARGEST_TABLE", 1 << 16)
+    monkeypatch.setattr(room, "_LARGEST_TABLE", 1 << 16)
     X, y = reference.draw(20_000, 4, classes=12)
     model = LogisticRegression().fit(X, y)
     found = model.evaluate(X, y)

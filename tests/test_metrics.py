@@ -1,5 +1,7 @@
+import itertools
 import json
 import pickle
+import sys
 import tracemalloc
 
 import numpy as np
@@ -16,7 +18,9 @@ from sklearn.calibration import calibration_curve
 
 from logitmill import DataWarning, Error, LogisticRegression
 from logitmill.engine.dataset import Dataset
-from logitmill.metrics import passes
+from logitmill.metrics import room, sorting
+from logitmill.sources.spool import Spool
+from tests.peak import measure
 
 TOLERANCES = {"auc": 1e-6, "average_precision": 1e-5, "ks": 1e-5}
 
@@ -33,11 +37,17 @@ def streamed(monkeypatch):
     """Treat small data as large, with tables of the given size."""
 
     def use(cells):
-        monkeypatch.setattr(passes, "_MOST_SORTED", 0)
-        monkeypatch.setattr(passes, "_LARGEST_TABLE", cells)
-        monkeypatch.setattr(passes, "_SMALLEST_TABLE", min(cells, 1 << 16))
+        monkeypatch.setattr(room, "_MOST_SORTED", 0)
+        monkeypatch.setattr(room, "_LARGEST_TABLE", cells)
+        monkeypatch.setattr(room, "_SMALLEST_TABLE", min(cells, 1 << 16))
 
     return use
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    """Say whether scores may go to the temporary folder, whatever this machine's is like."""
+    return lambda is_usable: monkeypatch.setattr(room, "is_in_memory", lambda _: not is_usable)
 
 
 def rank_metrics(y, p, weight=None):
@@ -114,14 +124,20 @@ def test_ks_and_calibration_match_scipy_and_scikit_learn(identity):
     assert quantile.error == pytest.approx(sum(abs((y - p)[rows].sum()) for rows in members) / len(y))
 
 
-@pytest.mark.parametrize("cells", [1 << 14, 1 << 20])
+@pytest.mark.parametrize(("cells", "has_disk"), [(1 << 14, False), (1 << 14, True), (1 << 20, True)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_streamed_metrics_are_within_their_proven_bounds(identity, streamed, kind, cells):
+def test_streamed_metrics_are_within_their_proven_bounds(identity, streamed, disk, kind, cells, has_disk):
     streamed(cells)
+    disk(has_disk)
     table = draw(kind, 40_000)
     found, p = identity.evaluate(table, "y", "w"), identity.predict_proba(table)[:, 1]
     y, w = table["y"].to_numpy(), table["w"].to_numpy()
     assert_within_bounds(found, y, p, w)
+    assert found.n_passes <= 2 or not has_disk
+    assert_curve_is_close(found, y, p, w)
+
+
+def assert_curve_is_close(found, y, p, w):
     for threshold in (0, 0.0025, 0.5, 0.731, np.median(p), 0.3141592, 1):
         outcome = found.confusion(threshold)
         error = np.abs(outcome.matrix - sk.confusion_matrix(y, p > threshold, sample_weight=w))
@@ -131,24 +147,80 @@ def test_streamed_metrics_are_within_their_proven_bounds(identity, streamed, kin
     assert np.trapezoid(true, false) == pytest.approx(found.auc, abs=1e-3)
 
 
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_scores_that_are_sorted_from_disk_give_exact_metrics(identity, disk, monkeypatch, kind, weight):
+    disk(True)
+    monkeypatch.setattr(room, "_SCORES_SHARE", 0)
+    monkeypatch.setattr(room, "_LARGEST_TABLE", 0)  # So the curve keeps only some of the scores.
+    monkeypatch.setattr(sorting, "_WORTH_HALVING", 1000)
+    table = draw(kind, 40_000)
+    found, p = identity.evaluate(table, "y", weight), identity.predict_proba(table)[:, 1]
+    y, w = table["y"].to_numpy(), table["w"].to_numpy() if weight else np.ones(len(table))
+    assert found.n_passes == 1 and not any(found.error_bounds.values())
+    assert len(found.of_class().curve.thresholds) < 20_000
+    assert_within_bounds(found, y, p, w)
+    assert_curve_is_close(found, y, p, w)
+
+
+@pytest.mark.parametrize("most_sorted", [0, room._MOST_SORTED])
+def test_a_disk_that_fills_costs_passes_and_no_accuracy(identity, disk, monkeypatch, tmp_path, most_sorted):
+    disk(True)
+    for name, value in {"_SCORES_SHARE": 0, "_LARGEST_TABLE": 0, "_MOST_SORTED": most_sorted}.items():
+        monkeypatch.setattr(room, name, value)
+    pq.write_table(table := draw("smooth", 300_000), path := tmp_path / "a.parquet", row_group_size=50_000)
+    write, writes = Spool.write, itertools.count()
+
+    def write_until_full(spool, item):
+        if next(writes):
+            raise OSError("No space left on device")
+        return write(spool, item)
+
+    monkeypatch.setattr(Spool, "write", write_until_full)
+    found = identity.evaluate(path, "y")
+    assert found.n_passes > 1
+    assert_within_bounds(found, table["y"].to_numpy(), identity.predict_proba(table)[:, 1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
+@pytest.mark.parametrize(("classes", "rows"), [(10, 600_000), (2, 3_000_000), (2, 8_000_000)])
+def test_a_tight_limit_holds_and_takes_one_pass(disk, tmp_path, classes, rows):
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=rows).astype("f4")
+    y = np.clip((x + rng.normal(size=rows) + 2) * classes / 4, 0, classes - 1).astype("i1")
+    pq.write_table(table := pa.table({"x": x, "y": y}), path := tmp_path / "a.parquet", row_group_size=100_000)
+    model = LogisticRegression().fit(table[:5000], "y")
+    model.save(tmp_path / "model")
+    disk(True)
+    expected, found = model.evaluate(path, "y"), model.set_params(memory_limit="64MB").evaluate(path, "y")
+    assert found.n_passes == 1
+    for name, tolerance in TOLERANCES.items():
+        assert getattr(found, name) == pytest.approx(getattr(expected, name), abs=tolerance, rel=0)
+    # Last, so that the kernels have been compiled.
+    assert measure(path, "evaluate", model=str(tmp_path / "model"), memory_limit="64MB").get("added", np.inf) <= 64e6
+
+
 @given(st.integers(0, 10**6), st.sampled_from(KINDS), st.integers(2, 3000), st.floats(0, 6))
 def test_bounds_hold_for_any_scores_and_weights(identity, seed, kind, rows, spread):
     table = draw(kind, rows, seed)
     y, w = np.append([0, 1], table["y"].to_numpy()[2:]), table["w"].to_numpy() ** spread
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(passes, "_MOST_SORTED", 0)
-        patch.setattr(passes, "_LARGEST_TABLE", 0)
+        patch.setattr(room, "_MOST_SORTED", 0)
+        patch.setattr(room, "_LARGEST_TABLE", 0)
         found = identity.evaluate(table, y, w)
-    assert_within_bounds(found, y, identity.predict_proba(table)[:, 1], w)
+    p = identity.predict_proba(table)[:, 1]
+    assert_within_bounds(found, y, p, w)
+    assert_within_bounds(identity.evaluate(table, y, w), y, p, w)
 
 
 @pytest.mark.parametrize(("kind", "expected"), [("smooth", 1), ("ties", 1), ("constant", 1), ("cluster", 2)])
 def test_a_second_pass_is_made_only_where_the_bound_needs_it(identity, streamed, kind, expected):
-    streamed(passes._LARGEST_TABLE)
+    streamed(room._LARGEST_TABLE)
     assert identity.evaluate(draw(kind, 100_000), "y").n_passes == expected
 
 
-def test_one_positive_in_a_thousand_on_more_rows_than_are_sorted():
+def test_one_positive_in_a_thousand_on_more_rows_than_are_sorted(monkeypatch):
+    monkeypatch.setattr(room, "_MOST_SORTED", 1 << 20)
     table = draw("rare", 1_200_000).drop_columns("w")
     model = LogisticRegression().fit(table, "y")
     found = model.evaluate(table, "y")
@@ -170,8 +242,11 @@ def test_memory_does_not_grow_with_rows(identity, streamed, tmp_path):
     assert peaks[2] < 1.2 * peaks[1]
 
 
-def test_folds_and_their_results_survive_pickling_and_threads_change_nothing(identity, streamed, monkeypatch, tmp_path):
+def test_folds_and_their_results_survive_pickling_and_threads_change_nothing(
+    identity, streamed, disk, monkeypatch, tmp_path
+):
     streamed(1 << 16)
+    disk(False)  # As on a cluster.
     pq.write_table(draw("smooth", 150_000), path := tmp_path / "a.parquet", row_group_size=20_000)
     expected, fold = identity.evaluate(path, "y", "w"), Dataset.fold
 
@@ -245,7 +320,8 @@ def test_filtered_and_unlabelled_rows_are_left_out(identity, tmp_path):
         identity.evaluate(table.slice(0, 0), "y")
 
 
-def test_unseen_levels_warn_once_however_many_passes(streamed):
+def test_unseen_levels_warn_once_however_many_passes(streamed, disk):
+    disk(False)
     table = draw("smooth", 30_000).drop_columns("w")
     model = LogisticRegression().fit(table.append_column("c", pa.array(["a", "b"] * 15_000)), "y")
     streamed(1 << 14)
@@ -266,6 +342,12 @@ def test_an_absent_class_gives_nan_and_a_warning(identity):
 def test_log_loss_is_not_clipped_at_extreme_margins(identity):
     found = identity.evaluate(pa.table({"x": [1e4, -1e4], "y": [0, 1]}), "y")
     assert (found.log_loss, found.auc, found.brier) == pytest.approx((1e4, 0, 1))
+
+
+def test_a_tiny_log_loss_keeps_its_digits(identity):
+    table = pa.table({"x": [40.0, -45.0], "y": [1, 0]})
+    loss = np.exp(-np.abs(identity.decision_function(table))).mean()
+    assert identity.evaluate(table, "y").log_loss == pytest.approx(loss, rel=1e-12, abs=0)
 
 
 def test_bad_input_is_named(identity, t8):

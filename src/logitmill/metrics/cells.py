@@ -27,13 +27,6 @@ class Cells:
     positive_above: Array
 
     @classmethod
-    def of_rows(cls, scores: Array, negative: Array, positive: Array) -> "Cells":
-        """A cell for each distinct score."""
-        distinct, cell = np.unique(scores, return_inverse=True)
-        negative, positive = np.bincount(cell, negative), np.bincount(cell, positive)
-        return cls(distinct, distinct, negative, positive, weight_above(negative), weight_above(positive))
-
-    @classmethod
     def joined(cls, parts: Sequence["Cells"]) -> "Cells":
         cells = cls(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
         return cells[np.argsort(cells.low, kind="stable")]

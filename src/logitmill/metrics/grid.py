@@ -1,6 +1,6 @@
 """Where the cells of a histogram lie, and the histogram itself."""
 
-from collections.abc import Sequence
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,11 +25,12 @@ _NO_SUMS = np.empty((0, 4))
 _TYPICAL_SPREAD = 1.5  # Of log-odds. A wrong guess costs a pass, and no accuracy.
 
 
-def round_thresholds(extra: Sequence[float] = ()) -> Array:
+@functools.lru_cache(8)
+def round_thresholds(extra: float) -> Array:
     """Three decimals, and two significant digits towards either end. No cell straddles one of these."""
     tail = np.concatenate([np.arange(10, 100) / 10.0**digits for digits in range(4, 9)])
     far = 10.0 ** -np.arange(8.0, 16)
-    return np.unique(np.concatenate([np.arange(1001) / 1000, tail, far, np.round(1 - tail, 8), 1 - far, extra]))
+    return np.unique(np.concatenate([np.arange(1001) / 1000, tail, far, np.round(1 - tail, 8), 1 - far, [extra]]))
 
 
 def log_odds(probability: Array) -> Array:
@@ -60,10 +61,10 @@ class Grid:
         parts = 1 + (shares * max(cells - len(thresholds), 0)).astype(np.int64)
         return cls.cutting(np.append(0.0, np.nextafter(thresholds[:-1], 2)), thresholds, parts, first_cell)
 
-    def place(self, scores: Array, share: Array, weight: Array, sums: Array = _NO_SUMS) -> Array:
+    def place(self, keys: Array, weight: Array, sums: Array = _NO_SUMS) -> Array:
         """The rows that lie in a span, each with its cell."""
-        out = np.empty((len(scores), 4))
-        count = place_rows(scores, scores.view(np.int64), share, weight, self.spans, self.guide, sums, out)
+        out = np.empty((len(keys), 4))
+        count = place_rows(keys, weight, self.spans, self.guide, sums, out)
         return out if count == len(out) else out[:count].copy()
 
     def read(self, table: Array, parents: Cells | None = None) -> Cells:

@@ -53,26 +53,46 @@ def _precisions(cells: Cells) -> tuple[Array, Array]:
     return precision, np.maximum(gain, precision - _ratio(cells.positive_above, misses, 1.0), out=gain)
 
 
-class Ranking:
-    """The rank metrics of one class. They are final once it `is_settled`."""
+@dataclass
+class Ranked:
+    """The metrics of one class against the rest."""
 
-    def __init__(self, cells: Cells, thresholds: Array, marks: int | None) -> None:
-        """`cells` hold all rows. The curve keeps a cell for each 1 / `marks` of either weight, or every cell."""
-        self.negative, self.positive = float(cells.negative.sum()), float(cells.positive.sum())
+    curve: Curve
+    sums: Array  # Of the span up to each round threshold.
+    auc: float = 0.0
+    precision: float = 0.0
+    ks: float = 0.0
+    auc_error: float = 0.0
+    precision_error: float = 0.0
+    ks_ceiling: float = 0.0
+
+    @property
+    def negative(self) -> float:
+        return float(self.curve.false_positive[0])
+
+    @property
+    def positive(self) -> float:
+        return float(self.curve.true_positive[0])
+
+    @property
+    def ks_error(self) -> float:
+        return max(self.ks_ceiling - self.ks, 0.0)
+
+
+class Ranking(Ranked):
+    """Metrics that are final once it `is_settled`."""
+
+    def __init__(self, cells: Cells, thresholds: Array, sums: Array, marks: int) -> None:
+        """`cells` hold all rows. The curve keeps a cell for each 1 / `marks` of either weight."""
+        super().__init__(Curve.through(cells, thresholds), sums)
         self._marks = marks
-        self.auc = self.auc_error = self.precision = self.precision_error = self.ks = self._ks_ceiling = 0.0
         self._budget = self._allowance = 1 - _ROUNDING_RESERVE
-        self.curve = Curve.through(cells, thresholds)
         self._open = self.cut = cells[np.arange(0)]
         self.add(cells)
 
     @property
     def is_settled(self) -> bool:
         return not len(self._open)
-
-    @property
-    def ks_error(self) -> float:
-        return max(self._ks_ceiling - self.ks, 0.0)
 
     def _shares(self, negative: Array, positive: Array) -> tuple[Array, Array]:
         return negative / (self.negative or 1), positive / (self.positive or 1)
@@ -92,8 +112,6 @@ class Ranking:
         return _Terms(auc, half_pairs * is_mixed, precision, precision_doubt, ks, ks_ceiling)
 
     def _marked(self, cells: Cells) -> Cells:
-        if self._marks is None:
-            return cells
         is_marked = np.zeros(len(cells), bool)
         for own, above, total in (
             (cells.negative, cells.negative_above, self.negative),
@@ -117,7 +135,7 @@ class Ranking:
         self.auc_error += float(terms.auc_doubt.sum(where=is_settled))
         self.precision += float(terms.precision[is_settled].sum())
         self.precision_error += float(terms.precision_doubt.sum(where=is_settled))
-        self._ks_ceiling = float(terms.ks_ceiling.max(where=is_settled, initial=self._ks_ceiling))
+        self.ks_ceiling = float(terms.ks_ceiling.max(where=is_settled, initial=self.ks_ceiling))
         del terms, cost
         self._open = Cells.joined([self._open, cells[np.flatnonzero(~is_settled)]])
 
