@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from logitmill.kernels.columns import (
     describe_all,
 )
 from logitmill.kernels.moments import GAPS
+from logitmill.lazy import lazy
 
 _CONSTANTS = np.array([0.0, 1.0])
 _ZERO, _ONE = (describe(np.broadcast_to(_CONSTANTS[k : k + 1], 2)) for k in (0, 1))
@@ -59,9 +59,12 @@ class Batch:
         parts = [*self.numbers, *self.codes, self.sparse, self.label, self.weight, self.offset, self.fold]
         return sum(getattr(part, "nbytes", 0) for part in (*parts, self.trials, self.group))
 
-    @cached_property
+    @lazy
     def table(self) -> Array:
         """The lines that tell a kernel where everything is. They hold while this batch lives."""
+        return self.table_from(describe_all(self.numbers))
+
+    def table_from(self, number_lines: Array) -> Array:
         first_code = tiles.FIRST_TERM + len(self.sources)
         table = np.zeros((first_code + len(self.codes), 4), np.int64)
         table[: tiles.FOLD] = _ZERO, _ONE, _ZERO
@@ -70,7 +73,7 @@ class Batch:
         for line, values in enumerate(given):
             if values is not None:
                 table[line] = describe(values)
-        table[tiles.FIRST_TERM : first_code] = describe_all(self.numbers)[self.sources]
+        table[tiles.FIRST_TERM : first_code] = number_lines[self.sources]
         table[tiles.FIRST_TERM : first_code, DETAIL] = self.details
         for line, (codes, base) in enumerate(zip(self.codes, self.bases, strict=True), first_code):
             table[line] = codes.ctypes.data, codes.itemsize, _CODE_KINDS[codes.itemsize], base
@@ -119,7 +122,7 @@ class Binder:
         sources, is_indicator = encoding.dense_sources
         has_gaps = (encoding.number_moments if moments is None else moments)[sources, GAPS] > 0
         label, weight = (None, rows.weight) if rows.label is None else self.classes.encode(rows, self.roles)
-        return Batch(
+        batch = Batch(
             len(rows),
             rows.numbers,
             sources,
@@ -134,3 +137,5 @@ class Binder:
             rows.trials,
             rows.group,
         )
+        vars(batch)["table"] = batch.table_from(rows.lines)  # Finding addresses is slow, and the rows know theirs.
+        return batch

@@ -5,7 +5,6 @@ either a term or held at zero (a reference level, or the stand-in for unseen lev
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -25,6 +24,7 @@ from logitmill.encoding.recipe import Input
 from logitmill.encoding.rows import Rows
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS, MEAN
+from logitmill.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Numbers:
     input: Input
     moments: Array  # [positions, 6]
 
-    @cached_property
+    @lazy
     def gappy(self) -> Array:
         return np.flatnonzero(self.moments[:, GAPS])
 
@@ -90,7 +90,7 @@ class Category(Levels):
     keys: Keys  # Every level seen: those with codes of their own, in order, then the pooled ones.
     pooled_weights: Array  # If there are any, the last code before the unseen one is theirs.
 
-    @cached_property
+    @lazy
     def _index(self) -> KeyIndex:
         return KeyIndex(self.keys)
 

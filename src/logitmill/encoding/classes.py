@@ -64,7 +64,10 @@ class Classes:
             return shares, rows.weight if is_plain else rows.weight * factor
         numbers = {value: k for k, value in enumerate(self.values)}
         lookup = [numbers[value] if value in numbers else self._number_of(value) for value in rows.label.values]
-        label = recode(rows.label.codes, np.array(lookup, np.int8 if len(numbers) < 128 else np.int16))
+        if lookup == list(range(len(lookup))) and rows.label.codes.itemsize == 1 and len(numbers) < 128:
+            label = rows.label.codes.view(np.int8)
+        else:
+            label = recode(rows.label.codes, np.array(lookup, np.int8 if len(numbers) < 128 else np.int16))
         if -1 in lookup and label.min() < 0:
             stranger = rows.label.values[rows.label.codes[label.argmin()]]
             raise Error(

@@ -198,9 +198,11 @@ def _group(chunk: Chunk, roles: Roles) -> Coded:
     return group
 
 
-def checked_moments(recipe: Recipe, rows: Rows, locate: Callable[[int], str]) -> Array:
+def checked_moments(recipe: Recipe, rows: Rows, locate: Callable[[int], str], moments: Array | None = None) -> Array:
     """The moments of the numbers and then of the other values, or an error if one is infinite."""
-    moments = find_moments(describe_all([*rows.numbers, *rows.values.values()]), len(rows), rows.weight)
+    if moments is None:
+        lines = np.concatenate([rows.lines, describe_all([*rows.values.values()])]) if rows.values else rows.lines
+        moments = find_moments(lines, len(rows), rows.weight)
     wild = np.maximum(moments[:, HIGHEST], -moments[:, LOWEST]) > LARGEST_VALUE
     if wild.any():
         name, column = _each_number(recipe, rows)[int(wild.argmax())]

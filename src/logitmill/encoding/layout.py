@@ -1,7 +1,6 @@
 """The encoding: every block's place among the slots, and the terms that users see."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from logitmill.encoding.levels import Keys
 from logitmill.encoding.recipe import Input, Recipe, Roles
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS, HIGHEST, LOWEST, MEAN, PRESENT, SQUARES
+from logitmill.lazy import lazy
 
 BLOCK_TYPES: dict[str, type] = {
     "number": Numbers,
@@ -40,11 +40,11 @@ class Encoding:
     def recipe(self, roles: Roles) -> Recipe:
         return Recipe(tuple(block.input for block in self.blocks), roles, self.missing)
 
-    @cached_property
+    @lazy
     def sections(self) -> tuple[list[Numbers], list[Levels], list[Slopes | SparseNumbers]]:
         return tuple([block for block in self.blocks if _section(block) == k] for k in range(3))  # type: ignore[return-value]
 
-    @cached_property
+    @lazy
     def spans(self) -> dict[str, slice]:
         """Each block's slots, by the name of its input."""
         spans, start = {}, 1
@@ -53,7 +53,7 @@ class Encoding:
                 spans[block.input.name] = slice(start, start := start + block.size)
         return spans
 
-    @cached_property
+    @lazy
     def n_slots(self) -> int:
         return 1 + sum(block.size for block in self.blocks)
 
@@ -61,11 +61,11 @@ class Encoding:
     def n_dense(self) -> int:
         return len(self.dense_sources[0])
 
-    @cached_property
+    @lazy
     def number_moments(self) -> Array:
         return np.concatenate([np.empty((0, 6)), *(block.moments for block in self.sections[0])])
 
-    @cached_property
+    @lazy
     def dense_sources(self) -> tuple[Array, Array]:
         """For each dense slot: which number it reads, and whether it is that number's indicator."""
         count = len(self.number_moments)
@@ -78,7 +78,7 @@ class Encoding:
             start += len(block.moments)
         return np.array(numbers), np.array(indicators)
 
-    @cached_property
+    @lazy
     def statistics(self) -> Array:
         """[4, slots]: each slot's weighted mean, variance, lowest and highest value in training.
 
@@ -115,7 +115,7 @@ class Encoding:
             variance[span] = np.maximum(squares - mean[span] ** 2, 0)
         return out
 
-    @cached_property
+    @lazy
     def is_level(self) -> Array:
         slots = np.arange(self.n_slots) - 1 - self.n_dense
         return np.asarray((slots >= 0) & (slots < sum(block.size for block in self.sections[1])))
@@ -128,7 +128,7 @@ class Encoding:
         ]
         return np.asarray(np.concatenate([[], *parts]) / self.weight)
 
-    @cached_property
+    @lazy
     def frame(self) -> Array:
         """What kernels need to know of each dense slot: its centre, its fill and its spread."""
         numbers, is_indicator = self.dense_sources
@@ -139,11 +139,11 @@ class Encoding:
         spread = np.where((widths > 0) & self.centred, np.minimum(spread, widths), spread)
         return np.array([centres, mean, np.where(spread > 0, spread, 1.0)])
 
-    @cached_property
+    @lazy
     def slot_centres(self) -> Array:
         return np.concatenate([[0.0], self.frame[0], np.zeros(self.n_slots - 1 - self.n_dense)])
 
-    @cached_property
+    @lazy
     def term_slots(self) -> Array:
         """The slot of each term, in the order of the data's columns."""
         if len(self.sections[0]) == len(self.blocks):

@@ -1,7 +1,7 @@
 """A batch of rows before the encoding is known: as a source gives it, and as plain arrays."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from logitmill.encoding.levels import Coded, Tally
 from logitmill.kernels.columns import Array, describe_all
 from logitmill.kernels.moments import take_rows
 from logitmill.kernels.simd import LANES
+from logitmill.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,14 @@ class Rows:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "lines"}  # Addresses do not travel.
+
+    @lazy
+    def lines(self) -> Array:
+        """Where kernels find the numbers."""
+        return describe_all(self.numbers)
+
     @property
     def nbytes(self) -> int:
         parts = [*self.numbers, *self.values.values(), *self.coded.values(), *self.sparse.values()]
@@ -127,15 +136,17 @@ class Rows:
 
     def matrix(self, rows: Array) -> Array:
         """The numbers of some rows as one column-major matrix, in a narrow type if that loses nothing."""
-        lines = describe_all(self.numbers)
-        narrow = all(block.dtype == np.float32 or block.itemsize <= 2 for block in self.numbers)
-        out = np.empty((len(lines), len(rows)), np.float32 if narrow else np.float64)
-        take_rows(lines, rows, np.empty(LANES), out)
         kinds = {block.dtype for block in self.numbers}
+        narrow = all(kind == np.float32 or kind.itemsize <= 2 for kind in kinds)
+        out = np.empty((len(self.lines), len(rows)), np.float32 if narrow else np.float64)
+        take_rows(self.lines, rows, np.empty(LANES), out)
         return out.astype(kinds.pop(), copy=False).T if narrow and len(kinds) == 1 else out.T
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array, factor: Array | None = None) -> "Rows":
+        """A copy of some rows, with their weights multiplied by `factor`."""
         taken = _combine([self], lambda parts: parts[0][rows])
+        if factor is not None:
+            taken["weight"] = factor if self.weight is None else taken["weight"] * factor
         return Rows(positions_at(self.positions, rows), [self.matrix(rows)], **taken)
 
     @staticmethod
@@ -154,9 +165,6 @@ class Rows:
         values[gaps] = 0
         parts = zip(slope_tally_names(name), (gaps, values, values**2), strict=True)
         return {key: Tally.of(self.coded[name], part * weight) for key, part in parts}
-
-    def reweighted(self, factor: Array | float) -> "Rows":
-        return replace(self, weight=(np.ones(len(self)) if self.weight is None else self.weight) * factor)
 
 
 _PER_ROW = [field.name for field in fields(Rows) if field.name not in ("positions", "numbers", "left_out")]

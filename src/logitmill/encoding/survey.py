@@ -11,7 +11,7 @@ from logitmill.encoding.quantiles import Histogram
 from logitmill.encoding.recipe import Recipe
 from logitmill.encoding.rows import Labels, Rows
 from logitmill.kernels.columns import Array
-from logitmill.kernels.moments import merge_moments
+from logitmill.kernels.moments import merge_moments, space_out
 
 # Keys for roles, beside those for inputs. No column has a NUL in its name.
 GROUP, TIME = "\0group", "\0time"
@@ -55,19 +55,18 @@ def count_labels(rows: Rows) -> dict[object, Array]:
     return found
 
 
-def spaced(count: int, wanted: int, random: np.random.Generator) -> Array:
-    """One row from each of `wanted` equal stretches: even coverage, but in step with no period."""
-    bounds = np.arange(wanted + 1) * count // wanted
-    return np.asarray(bounds[:-1] + (random.random(wanted) * np.diff(bounds)).astype(np.int64))
+def _spaced(count: int, wanted: int, seed: int) -> Array:
+    space_out(count, seed, chosen := np.empty(wanted, np.int64))
+    return chosen
 
 
 def draw_sample(rows: Rows, share: float, labels: dict[object, Array] | None = None) -> Rows:
     """A weighted sample that stands for all the rows. Rare classes get more than their share."""
     if share >= 1:
         return rows.take(np.arange(len(rows)))
-    random = np.random.default_rng(int(rows.positions[0]))
+    seed = int(rows.positions[0])
     wanted = min(len(rows), max(1, round(len(rows) * share)))
-    chosen = spaced(len(rows), wanted, random)
+    chosen = _spaced(len(rows), wanted, seed)
     factor = np.full(wanted, len(rows) / wanted)
     if labels and isinstance(rows.label, Labels):
         fair = max(1, wanted // (2 * len(labels)))
@@ -75,9 +74,9 @@ def draw_sample(rows: Rows, share: float, labels: dict[object, Array] | None = N
             if value in labels and 2 * labels[value][0] * share < fair:
                 members, others = np.flatnonzero(rows.label.codes == code), rows.label.codes[chosen] != code
                 if taken := min(fair, len(members)):
-                    chosen = np.append(chosen[others], members[spaced(len(members), taken, random)])
+                    chosen = np.append(chosen[others], members[_spaced(len(members), taken, seed + 1 + code)])
                     factor = np.append(factor[others], np.full(taken, len(members) / taken))
-    return rows.take(chosen).reweighted(factor)
+    return rows.take(chosen, factor)
 
 
 @dataclass(frozen=True)
@@ -88,11 +87,12 @@ class Survey:
     sample_share: float
     locate: Callable[[int], str]
 
-    def of(self, rows: Rows) -> Findings:
+    def of(self, rows: Rows, moments: Array | None = None) -> Findings:
+        """`moments` are those of the numbers, if they are known already."""
         found = Findings(np.array(rows.left_out), len(rows))
         if not len(rows):
             return found
-        found.moments, found.labels = checked_moments(self.recipe, rows, self.locate), count_labels(rows)
+        found.moments, found.labels = checked_moments(self.recipe, rows, self.locate, moments), count_labels(rows)
         for given in self.recipe.inputs:
             name = given.name
             if given.kind in ("category", "slope"):

@@ -1,9 +1,11 @@
 """The engine's two verbs: fold all batches into one result, and scan them in order."""
 
+import heapq
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
@@ -96,7 +98,7 @@ class Dataset:
         self._exits.enter_context(recycling())
 
     def close(self) -> None:
-        self.store.shards.clear()
+        self.store.clear()
         self.store.spool.close()
         self._exits.close()
         if not self.plan.is_roomy:
@@ -146,6 +148,11 @@ class Dataset:
     def _threads(self) -> int:
         return self.plan.rereaders if len(self.store.shards) == len(self.shards) else self.plan.threads
 
+    @property
+    def _is_only_pass(self) -> bool:
+        """Touching new memory costs as much as decoding a local file, so that is not kept just in case."""
+        return not (self.store.is_rereading or self.store.passes_to_come or self.source.is_remote)
+
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
 
@@ -170,9 +177,9 @@ class Dataset:
         else:
             parallel = self._most_threads >= 2 * min(plan.threads, len(self.shards))
         is_large = shard.rows * self.source.row_bytes > 4 * MIB
-        reading = Reading(plan.reader, parallel and is_large, check_all)
+        reading = Reading(plan.reader, parallel and is_large, check_all, is_tight)
         items = map(self._bound, map(self.prepare, shard.read(reading)))
-        for item in self.store.keeping(number, shard.rows, items) if self._keeps else items:
+        for item in self.store.keeping(number, shard.rows, items) if self._keeps and not self._is_only_pass else items:
             reading.check()
             yield item
             del item
@@ -204,16 +211,26 @@ class Dataset:
         """
         if only is None:
             self.begin_pass()
+        numbers, done = range(len(self.shards)) if only is None else only, {}
+        if self._is_only_pass:  # The shards in memory go first, and leave it to the others.
+            done = dict(self._fold_shards(fold, watch, [number for number in numbers if number in self.store.shards]))
+            self.store.clear()
+        with closing(self._fold_shards(fold, watch, [number for number in numbers if number not in done])) as parts:
+            in_turn = heapq.merge(done.items(), parts, key=itemgetter(0)) if done else parts
+            return merged(fold, _by_shard(fold, in_turn), watch)  # type: ignore[return-value]
+
+    def _fold_shards(
+        self, fold: Fold[S], watch: Any, numbers: list[int]
+    ) -> Generator[tuple[int, S | None], None, None]:
         threads = self._threads
         tasks: list[Callable[[Check], list[tuple[int, S | None]]]] = []
-        for number in range(len(self.shards)) if only is None else only:
+        for number in numbers:
             entries = self.store.shards.get(number)
             if entries and self.binder and len(self.shards) < 4 * threads:
                 tasks += [partial(self._fold_entry, fold, number, entry) for entry in entries]
             else:
                 tasks.append(partial(self._fold_shard, fold, number, watch))
-        with closing(in_order(tasks, threads, ahead=threads // 2 * 2)) as parts:
-            return merged(fold, _by_shard(fold, parts), watch)  # type: ignore[return-value]
+        return in_order(tasks, threads, ahead=threads // 2 * 2)
 
     def scan(
         self, function: Callable[[Any], T], order: Sequence[int] | None = None, reads_ahead: bool = True

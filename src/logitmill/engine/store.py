@@ -55,6 +55,9 @@ class Store:
                 self._evict(number)
             trim()
 
+    def clear(self) -> None:
+        self.shards, self._used = {}, 0
+
     def shed(self, nbytes: int) -> None:
         """Hold this much less from now on."""
         if self._used:

@@ -3,7 +3,6 @@
 import html
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from logitmill.engine.machine import thread_count
 from logitmill.errors import Error, not_fitted
 from logitmill.estimators.conventions import Conventions
 from logitmill.kernels.columns import Array
+from logitmill.lazy import lazy
 from logitmill.model import file as model_file
 from logitmill.model.parts import Model
 from logitmill.objective.sums import row_values
@@ -150,7 +150,7 @@ class Fitted(Conventions):
             raise AttributeError("The model was fitted on data without column names, so it has no feature_names_in_.")
         return np.array(columns, object)
 
-    @cached_property
+    @lazy
     def _single_rows(self) -> "SingleRows":
         from logitmill.estimators.single_row import SingleRows
 

@@ -60,17 +60,19 @@ def _carried_over(earlier: Model, problem: Problem) -> Array | None:
     return start
 
 
-def guess_from_preview(preview: Session) -> Array:
+def guess_from_preview(preview: Session) -> Guess:
     """One step from the sample's optimum towards that of its shards, under their share of the penalty."""
     problem = problem_of(preview, preview.settings.alpha * preview.learned.rows / preview.data.rows)
     strategy, data = Strategy(preview), preview.data
     coef, hessian = strategy.pilot(problem, problem.null_model())
+    guess = Guess(preview.binder, coef)
     if hessian is None:
-        return coef
-    guess, curvature = Guess(preview.binder, coef), strategy.curvature(problem, lambda _: hessian)
+        return guess
+    curvature = strategy.curvature(problem, lambda _: hessian)
     sums = guess.sums(data.fold(guess, only=preview_shards(preview.recipe, data, preview.settings)))
     curvature.observe(coef, sums)
-    return problem.clipped(coef + curvature.step(coef, sums.gradient + problem.l2 * coef).change)
+    coef = problem.clipped(coef + curvature.step(coef, sums.gradient + problem.l2 * coef).change)
+    return Guess(preview.binder, coef, "float32" if strategy.expects_one_pass(problem, hessian, sums.loss) else None)
 
 
 def _solver(strategy: Strategy, problem: Problem, start: Array | None, earlier_rows: int, epochs: int) -> Solver:

@@ -8,8 +8,10 @@ import numpy as np
 
 from logitmill.encoding.batch import Batch
 from logitmill.kernels.columns import FILLED, INDICATOR, Array
-from logitmill.kernels.tiles import CENTRE, FILL
-from logitmill.objective.sums import Evaluation, Request, stretches
+from logitmill.kernels.tiles import CENTRE, FILL, TILE
+from logitmill.objective.sums import Evaluation, Request
+
+_VALUES_IN_CACHE = 1 << 18
 
 
 class Summed:
@@ -19,6 +21,12 @@ class Summed:
         for total, part in zip(left, right, strict=True):
             total += part
         return left
+
+
+def stretches(rows: int, values_per_row: int) -> Iterator[tuple[int, int]]:
+    """Whole tiles, few enough that per-row results and the rows themselves stay in cache."""
+    step = max(_VALUES_IN_CACHE // values_per_row // TILE, 1) * TILE
+    return ((start, min(start + step, rows)) for start in range(0, rows, step))
 
 
 def parts(batch: Batch, values_per_row: int) -> Iterator[tuple[int, Batch]]:

@@ -7,9 +7,11 @@ import numpy as np
 
 from logitmill.encoding.batch import Batch
 from logitmill.encoding.levels import KeyIndex
-from logitmill.inference.rows import Summed, class_shares, contrasted, design_matrix, design_width, parts
+from logitmill.inference.rows import Summed, class_shares, contrasted, design_matrix, design_width, parts, stretches
 from logitmill.kernels.columns import Array
-from logitmill.objective.sums import Grams, completed, stretches
+from logitmill.kernels.gram import add_grams, new_grams
+from logitmill.kernels.tiles import new_tile
+from logitmill.objective.sums import completed
 
 
 def _residuals(batch: Batch, p: Array) -> Array:
@@ -32,7 +34,8 @@ class RowScores(Summed):
 
     def of(self, batch: Batch, p: Array) -> list[Array]:
         pairs = self._pairs
-        grams = Grams(batch, self.frame, len(pairs), self.coef.shape[1])
+        grams = new_grams(self.frame.shape[1], len(pairs), self.coef.shape[1])
+        where = new_tile(batch.table, self.frame), batch.table, self.frame
         residuals = _residuals(batch, p)
         if self.repeats_rows and batch.weight is not None:
             residuals /= np.sqrt(batch.weight if batch.trials is None else batch.weight / batch.trials)
@@ -40,8 +43,8 @@ class RowScores(Summed):
             own = residuals[:, start:stop]
             # The kernel takes no negative weights, so a product r s is found from the square of r + s.
             sums = own if len(own) == 1 else [own[k] if k == other else own[k] + own[other] for k, other in pairs]
-            grams.add(start, np.square(sums))
-        return [grams.lower]
+            add_grams(*where, start, np.square(sums, order="C"), grams)
+        return [grams.sums]
 
     def cross_products(self, totals: list[Array]) -> Array:
         grams = dict(zip(self._pairs, completed(totals[0], self.frame), strict=True))

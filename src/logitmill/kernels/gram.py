@@ -1,10 +1,10 @@
 """Weighted cross-products X' diag(w) X, from which Hessians are built."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitmill.kernels.columns import FLOAT32, FLOAT64, Array
+from logitmill.kernels.columns import FLOAT32, FLOAT64, Array, scratch
 from logitmill.kernels.compiling import inlined, kernel, routine
 from logitmill.kernels.simd import (
     LANES,
@@ -14,7 +14,6 @@ from logitmill.kernels.simd import (
     load,
     load_register,
     pointer,
-    prefetch,
     row,
     sqrt,
     store,
@@ -27,9 +26,26 @@ _HIGH, _WIDE = 3, 3  # Nine sums and their operands fit the sixteen registers of
 _PANEL_BYTES = 1 << 18  # Of terms that stay in the second-level cache while all the others go by.
 
 
-def new_block(n_dense: int, dtype: Any) -> Array:
-    """Room for a tile's scaled dense terms, in the precision in which they are to be multiplied."""
-    return np.zeros((1 + n_dense + _HIGH, PITCH), dtype)
+class Grams(NamedTuple):
+    """Lower triangles of X' diag(w) X for several w, and the room in which they are found.
+
+    Dense terms are centred and divided by their spread, so that float32 products neither overflow nor cancel.
+    """
+
+    sums: Array  # [weights, size, size]. If it is no larger than the dense terms, the indexed ones are left out.
+    single: Array  # A tile's scaled dense terms, in the precision in which they are multiplied.
+    double: Array  # The other of these two is empty.
+    spare: Array  # Row 0 holds the tile's weights.
+
+
+NO_GRAMS = Grams(np.empty((0, 0, 0)), np.empty((0, 0), np.float32), np.empty((0, 0)), np.empty((0, 0)))
+
+
+def new_grams(n_dense: int, count: int, size: int, precision: str = "float64") -> Grams:
+    block = scratch((1 + n_dense + _HIGH, PITCH), precision)
+    block[-_HIGH:] = 0
+    blocks = (block, NO_GRAMS.double) if precision == "float32" else (NO_GRAMS.single, block)
+    return Grams(np.zeros((count, size, size)), *blocks, np.empty((2, max(PITCH, n_dense + 1))))
 
 
 @inlined
@@ -37,10 +53,10 @@ def _scale_columns(tile: Tile, kind: int, dtype: Any, frame: Array, count: int, 
     for place in range(tile.counts[kind]):
         values, slot = pointer(tile.dense[kind, place, 0], dtype), tile.dense[kind, place, 1]
         if slot:
-            centre, scale, out = tile.uncentred[slot - 1], 1.0 / frame[SPREAD, slot - 1], row(block, slot)
+            scale, out = 1.0 / frame[SPREAD, slot - 1], row(block, slot)
+            shift = -tile.uncentred[slot - 1] * scale
             for i in range(0, count, LANES):
-                prefetch(values, i + TILE)
-                store(out, i, (load(values, i) - centre) * scale * load(root, i))
+                store(out, i, fma(load(values, i), scale, shift) * load(root, i))
 
 
 @routine
@@ -94,42 +110,38 @@ def _add_indexed(tile: Tile, block: Array, size: int, count: int, root: Pointer,
                 line[sparse[f]] += value * weight * values[f]
 
 
-@kernel
-def add_grams(
-    tile: Tile,
-    table: Array,
-    frame: Array,
-    start: int,
-    stop: int,
-    step: int,
-    weights: Array,
-    block: Array,
-    scratch: Array,
-    out: Array,
-) -> None:
-    """For each row q of non-negative weights, add the lower triangle of X' diag(weights[q]) X to out[q].
-
-    A tile is taken every `step` rows. Dense terms are centred and divided by their spread, so that
-    float32 products neither overflow nor cancel. If `out` is no larger than the dense terms, the
-    indexed ones are left out. `scratch` is [2, at least PITCH and the dense terms + 1].
-    """
-    size, root = 1 + frame.shape[1], row(scratch, 0)
+@inlined
+def _add_in(block: Array, tile: Tile, frame: Array, count: int, spare: Array, out: Array) -> None:
+    size, root, padded = 1 + frame.shape[1], row(spare, 0), (count + LANES - 1) // LANES * LANES
+    for i in range(0, count, LANES):
+        store(row(block, 0), i, load(root, i))
+    _scale_columns(tile, FLOAT32, np.float32, frame, count, root, block)
+    _scale_columns(tile, FLOAT64, np.float64, frame, count, root, block)
     panel = _PANEL_BYTES // (PITCH * block.itemsize) // _WIDE * _WIDE
-    for first in range(start, stop, step):
-        count = next_tile(tile, table, frame, start if step == TILE else first, first, stop, len(weights) == 1)
-        padded = (count + LANES - 1) // LANES * LANES
-        for q in range(len(weights)):
-            given = row(weights[q], first - start)
-            for i in range(count):
-                root[i] = given[i]
-            for i in range(count, padded):
-                root[i] = 0.0
-            for i in range(0, count, LANES):
-                store(root, i, sqrt(load(root, i)))
-                store(row(block, 0), i, load(root, i))
-            _scale_columns(tile, FLOAT32, np.float32, frame, count, root, block)
-            _scale_columns(tile, FLOAT64, np.float64, frame, count, root, block)
-            for term in range(0, size, panel):
-                _add_panel(block, term, term + panel, size, padded, out[q], scratch[1])
-            if out.shape[1] > size:
-                _add_indexed(tile, block, size, count, root, out[q], scratch[1])
+    for term in range(0, size, panel):
+        _add_panel(block, term, term + panel, size, padded, out, spare[1])
+    if len(out) > size:
+        _add_indexed(tile, block, size, count, root, out, spare[1])
+
+
+@routine
+def add_tile_gram(tile: Tile, frame: Array, count: int, weight: Pointer, grams: Grams, number: int) -> None:
+    """Add to grams.sums[number]. Weights are not negative, and those that complete the last vector are zero."""
+    for i in range(0, count, LANES):
+        store(row(grams.spare, 0), i, sqrt(load(weight, i)))
+    if len(grams.single):
+        _add_in(grams.single, tile, frame, count, grams.spare, grams.sums[number])
+    else:
+        _add_in(grams.double, tile, frame, count, grams.spare, grams.sums[number])
+
+
+@kernel
+def add_grams(tile: Tile, table: Array, frame: Array, start: int, weights: Array, grams: Grams) -> None:
+    """For the rows from `start` on, with each row of `weights` in turn."""
+    stop, weight = start + weights.shape[1], row(grams.spare, 0)
+    for first in range(start, stop, TILE):
+        count = next_tile(tile, table, frame, start, first, stop, len(weights) == 1)
+        for number in range(len(weights)):
+            for i in range(count + LANES):
+                weight[i] = weights[number, first - start + i] if i < count else 0.0
+            add_tile_gram(tile, frame, count, weight, grams, number)

@@ -1,8 +1,6 @@
 """The loss: from a tile's margins, labels and weights to probabilities and derivatives."""
 
-import numpy as np
-
-from logitmill.kernels.columns import Array
+from logitmill.kernels.columns import Array, scratch
 from logitmill.kernels.compiling import inlined, routine
 from logitmill.kernels.elementary import exp_nonpositive, log1p_nonnegative
 from logitmill.kernels.products import find_margins
@@ -15,7 +13,7 @@ MARGIN, PROBABILITY, RESIDUAL, CURVATURE = range(4)
 
 
 def new_work(outputs: int) -> Array:
-    return np.empty((4, max(outputs, 2), PITCH))
+    return scratch((4, max(outputs, 2), PITCH))
 
 
 @inlined

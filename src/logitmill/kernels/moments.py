@@ -22,25 +22,31 @@ from logitmill.kernels.simd import (
     fma,
     if_equal,
     if_less,
+    least,
     load,
     pointer,
     prefetch,
     row,
     splat,
-    store,
     total,
 )
 from logitmill.kernels.tiles import PITCH, TILE
 
 # A column's moments, over the rows that have a value. SQUARES is the weighted sum of (x - MEAN)^2.
 PRESENT, MEAN, SQUARES, LOWEST, HIGHEST, GAPS = range(6)
+NO_WEIGHTS = np.empty(0)
+
+
+def new_moments(columns: int) -> Array:
+    moments = np.zeros((columns, 6))
+    moments[:, LOWEST], moments[:, HIGHEST] = math.inf, -math.inf
+    return moments
 
 
 def find_moments(lines: Array, count: int, weight: Array | None) -> Array:
     """Moments, [columns, 6]. GAPS counts the rows with NaN."""
-    moments = np.zeros((len(lines), 6))
-    moments[:, LOWEST], moments[:, HIGHEST] = math.inf, -math.inf
-    _add_moments(lines, count, np.empty(0) if weight is None else weight, np.empty((3, PITCH)), moments)
+    moments = new_moments(len(lines))
+    _add_all_moments(lines, count, NO_WEIGHTS if weight is None else weight, np.empty((2, PITCH)), moments)
     return moments
 
 
@@ -64,7 +70,7 @@ def merge_moments(into: Array, other: Array) -> None:
 
 
 @inlined
-def _add_tile(values: Pointer, weight: Pointer, plain: bool, count: int, spare: Pointer, moments: Pointer) -> bool:
+def _add_tile(values: Pointer, weight: Pointer, plain: bool, count: int, moments: Pointer) -> bool:
     """With `plain`, assume unit weights and no NaN, and return False if there was one."""
     shift = moments[MEAN]
     present = gaps = first = second = splat(0.0)
@@ -84,31 +90,35 @@ def _add_tile(values: Pointer, weight: Pointer, plain: bool, count: int, spare: 
     mass, net = count if plain else total(present), total(first)
     if plain and net != net:
         return False
-    store(spare, 0, lowest)
-    store(spare, LANES, highest)
-    for lane in range(LANES):
-        moments[LOWEST] = min(moments[LOWEST], spare[lane])
-        moments[HIGHEST] = max(moments[HIGHEST], spare[LANES + lane])
+    moments[LOWEST], moments[HIGHEST] = least(lowest), -least(0.0 - highest)
     moments[GAPS] += total(gaps)
     _combine(moments, mass, shift + net / mass, max(total(second) - net * net / mass, 0.0))
     return True
 
 
 @kernel
-def _add_moments(lines: Array, rows: int, weights: Array, scratch: Array, out: Array) -> None:
-    values, weight, spare = row(scratch, 0), row(scratch, 1), row(scratch, 2)
+def _add_all_moments(lines: Array, rows: int, weights: Array, scratch: Array, out: Array) -> None:
+    add_moments(lines, unspecialised(0), rows, weights, scratch, out)
+
+
+@routine
+def add_moments(lines: Array, first: int, stop: int, weights: Array, scratch: Array, out: Array) -> None:
+    """Of some rows. `scratch` is [2, PITCH]."""
+    values, weight = row(scratch, 0), row(scratch, 1)
     stretch = rows_at_a_time(lines, unspecialised(TILE))
-    for start in range(0, rows, stretch):
-        count = min(stretch, rows - start)
+    for start in range(first, stop, stretch):
+        count = min(stretch, stop - start)
         padded = (count + LANES - 1) // LANES * LANES
-        for i in range(padded):
-            weight[i] = 0.0 if i >= count else weights[start + i] if len(weights) else 1.0
+        for i in range(count):
+            weight[i] = weights[start + i] if len(weights) else 1.0
+        for i in range(count, padded):
+            weight[i] = 0.0
         for j in range(len(lines)):
             line, moments = row(lines, j), row(out, j)
             plain = count == padded and not len(weights) and not moments[GAPS]
             if plain and moments[PRESENT] and is_packed(line, FLOAT32, 4):
                 in_place = pointer(line[ADDRESS] + start * line[STRIDE], np.float32)
-                if _add_tile(in_place, weight, True, count, spare, moments):
+                if _add_tile(in_place, weight, True, count, moments):
                     continue
             read_numbers(line, start, count, 0.0, 0.0, values)
             for i in range(count, padded):
@@ -117,8 +127,18 @@ def _add_moments(lines: Array, rows: int, weights: Array, scratch: Array, out: A
                 if values[i] == values[i]:
                     moments[MEAN] = values[i]
                     break
-            if not (plain and _add_tile(values, weight, True, count, spare, moments)):
-                _add_tile(values, weight, False, count, spare, moments)
+            if not (plain and _add_tile(values, weight, True, count, moments)):
+                _add_tile(values, weight, False, count, moments)
+
+
+@kernel
+def space_out(count: int, seed: int, out: Array) -> None:
+    """One of `count` rows from each of len(out) equal stretches: even coverage, but in step with no period."""
+    state = np.uint64(seed)
+    for i in range(len(out)):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)  # Knuth's generator.
+        first, stop = i * count // len(out), (i + 1) * count // len(out)
+        out[i] = first + (np.int64(state >> np.uint64(33)) * (stop - first) >> 31)
 
 
 @inlined

@@ -149,18 +149,27 @@ def biased_exponent(_: Any, a: Any) -> Any:
     return _lanewise(emit, a)
 
 
-@primitive
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, as a float64."""
+def _across(emit: Callable[..., Any], vector: Any) -> Any:
+    """Type and lower the reduction of a vector's lanes to one float64, half against half."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         (rest,) = values
         while (half := rest.type.count // 2) >= 1:
             low, high = list(range(half)), list(range(half, 2 * half))
-            rest = builder.fadd(_shuffle(builder, rest, low), _shuffle(builder, rest, high))
+            rest = emit(builder, _shuffle(builder, rest, low), _shuffle(builder, rest, high))
         return context.cast(builder, builder.extract_element(rest, _I32(0)), vector.dtype, types.float64)
 
     return types.float64(vector), lower
+
+
+@primitive
+def total(_: Any, vector: Any) -> Any:
+    return _across(lambda to, x, y: to.fadd(x, y), vector)
+
+
+@primitive
+def least(_: Any, vector: Any) -> Any:
+    return _across(lambda to, x, y: to.select(to.fcmp_ordered("<", x, y), x, y), vector)
 
 
 @primitive

@@ -3,11 +3,13 @@
 import numpy as np
 
 from logitmill.kernels.columns import ADDRESS, STRIDE, Array
-from logitmill.kernels.compiling import kernel
-from logitmill.kernels.loss import CURVATURE, PROBABILITY, RESIDUAL, tile_loss
+from logitmill.kernels.compiling import inlined, kernel, unspecialised
+from logitmill.kernels.gram import Grams, add_tile_gram
+from logitmill.kernels.loss import CURVATURE, MARGIN, PROBABILITY, RESIDUAL, tile_loss
+from logitmill.kernels.moments import add_moments
 from logitmill.kernels.products import add_gradient
-from logitmill.kernels.simd import LANES, load, pointer, row, store
-from logitmill.kernels.tiles import FOLD, TILE, WEIGHT, Tile, next_tile
+from logitmill.kernels.simd import LANES, Pointer, load, pointer, row, store
+from logitmill.kernels.tiles import FIRST_TERM, FOLD, TILE, WEIGHT, Tile, next_tile
 
 
 def new_row_values(rows: int, count: int) -> Array:
@@ -15,13 +17,27 @@ def new_row_values(rows: int, count: int) -> Array:
     return np.empty((rows, count + LANES))
 
 
+@inlined
+def _add_hessian(tile: Tile, frame: Array, count: int, weight: Pointer, work: Array, grams: Grams) -> None:
+    """Softmax's curvature, diag(p) - p p', is the sum over pairs of p_k p_l (e_k - e_l) (e_k - e_l)'."""
+    if len(grams.sums) == 1:
+        add_tile_gram(tile, frame, count, row(work[CURVATURE], 0), grams, unspecialised(0))
+        return
+    paired = row(grams.spare, 0)
+    for k in range(work.shape[1]):
+        for other in range(k):
+            first, second = row(work[PROBABILITY], k), row(work[PROBABILITY], other)
+            for i in range(0, count, LANES):
+                store(paired, i, load(first, i) * load(second, i) * load(weight, i))
+            add_tile_gram(tile, frame, count, paired, grams, k * (k - 1) // 2 + other)
+
+
 @kernel
 def sweep(
     tile: Tile,
     table: Array,
     frame: Array,
-    start: int,
-    stop: int,
+    rows: int,
     coef: Array,
     splits: Array,
     members: Array,
@@ -31,19 +47,23 @@ def sweep(
     sums: Array,
     plane: int,
     out: Array,
+    grams: Grams,
+    thinning: int,
+    moments: Array,
 ) -> None:
-    """Add the loss and the gradient of each model over rows start to stop of a batch.
+    """Add the loss and the gradient of each model over a batch.
 
     coef is [models, outputs, slots], and sums is that by 2, as `add_gradient` fills it. If there
     are `members`, model m sees the rows whose fold f has members[splits[m], f] = 1, and `weights`
     has a row for each split. `out` gets each row's values from one plane of the work array, for the
-    first model. `sums` and `out` are skipped if they are empty.
+    first model, and `grams` gets that model's Hessian from one tile in `thinning`. `moments` gets the unweighted
+    moments of the dense terms' columns, while they are in cache. Each of these four is skipped if it is empty.
     """
     models, outputs, _ = coef.shape
     unweighted = table[WEIGHT, STRIDE] == 0 and pointer(table[WEIGHT, ADDRESS], np.float64)[0] == 1.0
-    for first in range(start, stop, TILE):
+    for first in range(0, rows, TILE):
         # With several outputs, it pays to widen each value once rather than at each use.
-        count = next_tile(tile, table, frame, start, first, stop, models * outputs == 1)
+        count = next_tile(tile, table, frame, unspecialised(0), first, rows, models * outputs == 1)
         for split in range(len(members)):
             for i in range((count + LANES - 1) // LANES * LANES):
                 weights[split, i] = tile.numbers[WEIGHT, i] * members[split, int(tile.numbers[FOLD, i])]
@@ -52,7 +72,12 @@ def sweep(
             loss[m] += tile_loss(tile, count, coef[m], weight, unweighted, work, plane == PROBABILITY)
             for k in range(outputs if len(sums) else 0):
                 add_gradient(tile, count, row(work[RESIDUAL], k), row(work[CURVATURE], k), row(sums[m], k))
+            if m == 0 and len(grams.sums) and first // TILE % thinning == 0:
+                _add_hessian(tile, frame, count, weight, work, grams)
             for k in range(len(out) if m == 0 else 0):
-                source, target = row(work[plane], k), row(out[k], first - start)
+                source, target = row(work[plane], k), row(out[k], first)
                 for i in range(0, count, LANES):
                     store(target, i, load(source, i))
+        if len(moments):
+            lines = table[FIRST_TERM : FIRST_TERM + len(moments)]
+            add_moments(lines, first, first + count, loss[:0], work[MARGIN], moments)

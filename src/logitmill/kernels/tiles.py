@@ -18,6 +18,7 @@ from logitmill.kernels.columns import (
     read_numbers,
     read_slots,
     rows_at_a_time,
+    scratch,
 )
 from logitmill.kernels.compiling import inlined, routine, unspecialised
 from logitmill.kernels.simd import LANES, address_of, pointer, row
@@ -49,7 +50,7 @@ class Tile(NamedTuple):
 def new_tile(table: Array, frame: Array) -> Tile:
     n_dense = frame.shape[1]
     return Tile(
-        np.empty((FIRST_TERM + n_dense, PITCH)),
+        scratch((FIRST_TERM + n_dense, PITCH)),
         np.empty((len(table) - FIRST_TERM - n_dense, PITCH), np.int32),
         np.empty((TILE if table[ROW_STARTS, ADDRESS] else 0, 3), np.int64),
         np.empty((2, n_dense + GROUP, 3), np.int64),

@@ -1,7 +1,6 @@
 """A fitted model, which never changes."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from logitmill.encoding.blocks import Category
 from logitmill.encoding.classes import Classes
 from logitmill.encoding.layout import Encoding
 from logitmill.kernels.columns import Array
+from logitmill.lazy import lazy
 from logitmill.model.statistics import Likelihood, Uncertainty
 from logitmill.objective.problem import Problem
 
@@ -74,10 +74,10 @@ class Model:
                 coef[:, span.stop - 1] = coef[:, span.start : span.stop - 1] @ block.weights / block.weights.sum()
         return cls(encoding, problem.classes, coef, np.asarray(problem.free.any(axis=0)), record, None, likelihood)
 
-    @cached_property
+    @lazy
     def own_coef(self) -> Array:
         return self.encoding.to_own_units(self.coef)
 
-    @cached_property
+    @lazy
     def terms(self) -> list[str]:
         return self.encoding.term_names()

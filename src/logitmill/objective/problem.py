@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from logitmill.encoding.layout import Encoding
 from logitmill.errors import Error, listed, nearest
 from logitmill.kernels.columns import Array
 from logitmill.kernels.tiles import SPREAD
+from logitmill.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -33,34 +33,34 @@ class Problem:
     def weight(self) -> float:
         return self.classes.total_weight * self.share
 
-    @cached_property
+    @lazy
     def free(self) -> Array:
         return np.asarray(self.lower < self.upper)
 
-    @cached_property
+    @lazy
     def has_kinks(self) -> bool:
         """Whether any coefficient can come to rest against a bound, or at zero."""
         is_bounded = np.isfinite(self.lower) | np.isfinite(self.upper)
         return bool((self.free & (is_bounded | (self.l1 > 0))).any())
 
-    @cached_property
+    @lazy
     def unpenalized(self) -> Array:
         """The free slots that no penalty holds back, the intercept among them."""
         return np.asarray(self.free.any(axis=0) & (self.l1 == 0) & (self.l2 == 0))
 
-    @cached_property
+    @lazy
     def shiftable(self) -> Array:
         """The slots where adding one number to every class's coefficient changes nothing."""
         is_open = np.isinf(self.lower).all(axis=0) & np.isinf(self.upper).all(axis=0)
         return np.asarray(self.unpenalized & is_open & (len(self.lower) > 1))
 
-    @cached_property
+    @lazy
     def _ranges(self) -> Array:
         _, _, lowest, highest = self.encoding.statistics
         centres = self.encoding.slot_centres
         return np.asarray(np.maximum(highest - centres, centres - lowest))
 
-    @cached_property
+    @lazy
     def reach(self) -> Array:
         """The most that a unit change of each coefficient moves a margin."""
         reach, encoding = self._ranges.copy(), self.encoding
@@ -70,14 +70,14 @@ class Problem:
                 reach[encoding.spans[block.input.name]] = np.sqrt(block.sums[2] * lightness)
         return reach
 
-    @cached_property
+    @lazy
     def typical_sizes(self) -> Array:
         """How far a unit of each coefficient moves the margins that it bears on, outliers aside."""
         sizes = self._ranges.copy()
         sizes[1 : 1 + self.encoding.n_dense] = self.encoding.frame[SPREAD]
         return sizes
 
-    @cached_property
+    @lazy
     def null_loss(self) -> float:
         """The loss of a model with only an intercept."""
         weights = self.classes.weights * self.classes.factors

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from logitmill.kernels.columns import Array
 from logitmill.kernels.quadratic import DAMPING, factorize, minimize_quadratic, substitute
 from logitmill.kernels.tiles import SPREAD
+from logitmill.lazy import lazy
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
 from logitmill.solvers.curvature import NO_HESSIAN, Curvature, Gathering, Step
@@ -21,7 +21,7 @@ _FLOOR = 1e-20  # Times the null loss: the least curvature, so that there is a s
 _OUTLYING = 100  # Spreads.
 _SLOPE_ROUNDING = 1e-13
 _BLIND_DOUBT, _BLIND_STEPS = 1e6, 30
-_SINGLE_PIVOT = 1e-3  # A float32 Hessian is used only if no pivot is a smaller share of its diagonal.
+SINGLE_PIVOT = 1e-3  # A float32 Hessian is used only if no pivot is a smaller share of its diagonal.
 _THINNED_PIVOT = 0.02  # A smaller one may come from a few rows, which thinning could miss.
 _SINGLE_REACH = 1e6  # In spreads. Beyond it, products of an outlier might overflow.
 
@@ -120,25 +120,25 @@ class DenseCurvature(Curvature):
         rounding = _SLOPE_ROUNDING * (math.sqrt(self.problem.null_loss) + math.sqrt(abs(flat @ direction)))
         return bool((unexplained > rounding * np.sqrt(self._matrix.diagonal()[lost])).any())
 
-    @cached_property
+    @lazy
     def _suits_single(self) -> bool:
         encoding = self.problem.encoding
         is_dense = encoding.n_slots == 1 + encoding.n_dense
         return is_dense and bool((self.problem.reach[1:] < _SINGLE_REACH * encoding.frame[SPREAD]).all())
 
-    @cached_property
+    @lazy
     def _has_outliers(self) -> bool:
         return bool((self.problem.reach > _OUTLYING * self.problem.typical_sizes).any())
 
     @property
     def precision(self) -> str:
         is_worth_trying = self._matrix is None and self._policy.cost > _DEAR
-        return "float32" if (self._least_pivot > _SINGLE_PIVOT or is_worth_trying) and self._suits_single else "float64"
+        return "float32" if (self._least_pivot > SINGLE_PIVOT or is_worth_trying) and self._suits_single else "float64"
 
     @property
     def is_too_coarse(self) -> bool:
         is_single = self._age == 0 and self._asked[0] == "float32"
-        return is_single and self._policy.cost > _DEAR and self._least_pivot <= _SINGLE_PIVOT
+        return is_single and self._policy.cost > _DEAR and self._least_pivot <= SINGLE_PIVOT
 
     @property
     def is_singular(self) -> bool:

@@ -46,10 +46,13 @@ class Goal:
     tol: float
     to_rounding: bool = False
 
+    def slack(self, value: float) -> float:
+        """How far the summed objective may be from the optimum."""
+        return ((self.tol or 0.01) / 0.01) ** 2 * 1e-9 * value
+
     def promised(self, value: float) -> float:
         """At the default of 0.01, this also keeps the objective within 5e-10 of the optimum, relative to it."""
-        tol = self.tol or 0.01
-        return min(tol, tol / 0.01 * math.sqrt(1e-9 * value))
+        return min(self.tol or 0.01, math.sqrt(self.slack(value)))
 
     def wanted(self, value: float) -> float:
         return (

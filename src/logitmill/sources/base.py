@@ -48,6 +48,7 @@ class Reading:
     memory: int = 1 << 60  # For one reader.
     parallel: bool = False  # Whether cores are idle, so that Arrow may decode columns side by side.
     check: Callable[[], None] = field(default=lambda: None)  # Raises if the job has been stopped.
+    is_tight: bool = True  # Whether memory is short, so that a reader must keep closely to its own.
 
 
 class Shard(Protocol):

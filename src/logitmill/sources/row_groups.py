@@ -1,11 +1,12 @@
 """Decode Parquet row groups, as fast as the memory allows."""
 
+import mmap
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -16,15 +17,18 @@ import pyarrow.parquet as pq
 from logitmill.encoding import arrow
 from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
+from logitmill.lazy import lazy
 from logitmill.sources import partitions, types
 from logitmill.sources.base import MIB, Costs, Locator, Reading, even_step
 from logitmill.sources.blocks import HELPER_BYTES
 from logitmill.sources.files import RETRY_DELAYS, File, may_pass
 from logitmill.sources.footers import Layout, Size, has_codes, has_only_codes
+from logitmill.sources.mapping import mapped
 from logitmill.sources.spool import Spool, packed
 
 _BYTES_AT_A_TIME = 2 * MIB  # Decoding a few columns at a time keeps their pages in cache.
 _REMOTE_BYTES_AT_A_TIME = 8 * MIB
+_WORTH_MAPPING = 4 * MIB
 _SPILLED_PAGES = 6 * MIB
 _READ_BUFFER = 64 * 1024
 _COLUMN_OVERHEAD = 1000  # The objects around one array.
@@ -49,8 +53,8 @@ class Piece:
 
 
 @contextmanager
-def open_parquet(file: File, **options: Any) -> Iterator[Any]:
-    with file.filesystem.open_input_file(file.path) as handle:
+def open_parquet(file: File, mapping: mmap.mmap | None = None, **options: Any) -> Iterator[Any]:
+    with file.filesystem.open_input_file(file.path) if mapping is None else pa.BufferReader(mapping) as handle:
         reader = pq.ParquetReader()
         # INT96 overflows silently in nanoseconds, and by default a bad checksum goes unnoticed.
         reader.open(handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options)
@@ -66,7 +70,7 @@ def unreadable(file: File, error: Exception) -> Error:
 
 def _columns(table: Any) -> Columns:
     table = table if isinstance(table, pa.Table) else pa.Table.from_batches([table])
-    return dict(zip(table.schema.names, table.columns, strict=True))
+    return dict(zip(table.column_names, table.columns, strict=True))
 
 
 @dataclass(frozen=True)
@@ -80,11 +84,11 @@ class ParquetShard:
     def rows(self) -> int:
         return sum(piece.size.rows for piece in self.pieces)
 
-    @cached_property
+    @lazy
     def _size(self) -> Size:
         return reduce(Size.joined, (piece.size for piece in self.pieces))
 
-    @cached_property
+    @lazy
     def _unlike_schema(self) -> dict[Layout, dict[str, pa.DataType]]:
         """The columns that may need converting. Among many small files, a look at every column costs much."""
         plain = {name for name, kind in self.schema.items() if arrow.is_number(kind)}
@@ -194,34 +198,29 @@ class ParquetShard:
         if footer is None:
             with open_parquet(file) as reader:
                 footer = reader.metadata
-        opener = partial(
-            open_parquet, file, metadata=footer, read_dictionary=self._dictionary_leaves(piece, footer, names)
-        )
+        options = {"metadata": footer, "read_dictionary": self._dictionary_leaves(piece, footer, names)}
         if way in ("whole", "staged") or not names:
             if way == "staged":
-                columns = self._read_staged(piece, opener, names, reading)
+                columns = self._read_staged(piece, options, names, reading)
             else:
-                columns = _read_whole(piece, opener, names, reading)
+                columns = _read_whole(piece, options, names, reading)
             for start in range(0, size.rows, step):
                 yield columns if size.rows <= step else {name: c.slice(start, step) for name, c in columns.items()}
             return
-        with opener(pre_buffer=False, buffer_size=_READ_BUFFER if file.is_local else MIB) as reader:
+        with open_parquet(
+            file, pre_buffer=False, buffer_size=_READ_BUFFER if file.is_local else MIB, **options
+        ) as reader:
             if way == "paged":
                 (leaves,) = _column_groups(piece, names, 1)
                 yield from map(_columns, reader.iter_batches(step, piece.groups, leaves, use_threads=False))
             else:
                 yield from _read_spilled(piece, reader, names, step, reading)
 
-    def _read_staged(self, piece: Piece, opener: Any, names: list[str], reading: Reading) -> Columns:
+    def _read_staged(self, piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
         """A few columns at a time, each copied out of Arrow's allocator. Memory to spare buys helpers."""
 
         def read(groups: list[list[int]]) -> Columns:
-            columns: Columns = {}
-            with opener(pre_buffer=not piece.file.is_local) as reader:
-                for leaves in groups:
-                    reading.check()
-                    columns |= packed(_columns(reader.read_row_groups(piece.groups, leaves, use_threads=False)))
-            return columns
+            return _read_columns(piece, options, groups, reading, packed)
 
         groups = _column_groups(piece, names, piece.size.decoded / self._stage_bytes)
         spare = (reading.memory - self.costs().staged) // max(self._working_bytes, HELPER_BYTES)
@@ -239,15 +238,34 @@ def _column_groups(piece: Piece, names: list[str], parts: float) -> list[list[in
     return [[leaf for name in names[k : k + each] for leaf in leaves[name]] for k in range(0, len(names), each)]
 
 
-def _read_whole(piece: Piece, opener: Any, names: list[str], reading: Reading) -> Columns:
+def _read_columns(
+    piece: Piece,
+    options: dict[str, Any],
+    groups: list[list[int]],
+    reading: Reading,
+    keep: Callable[[Columns], Columns] = dict,
+    parallel: bool = False,
+) -> Columns:
+    """Each group of leaves in turn, whole."""
     columns: Columns = {}
+    file = piece.file
+    mapping_if_safe: AbstractContextManager[mmap.mmap | None] = nullcontext()
+    if groups and file.is_local and piece.size.stored >= _WORTH_MAPPING:
+        last_chunk = options["metadata"].row_group(piece.groups[-1]).column(groups[-1][-1])
+        mapping_if_safe = mapped(file.path, last_chunk.data_page_offset)
+    with mapping_if_safe as mapping, open_parquet(file, mapping, pre_buffer=not file.is_local, **options) as reader:
+        for leaves in groups:
+            reading.check()
+            columns |= keep(_columns(reader.read_row_groups(piece.groups, leaves, use_threads=parallel)))
+            if mapping is not None and reading.is_tight:  # Mapped pages count as resident memory.
+                mapping.madvise(mmap.MADV_DONTNEED)
+    return columns
+
+
+def _read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
     parts = piece.size.decoded / _BYTES_AT_A_TIME if piece.file.is_local else 1
     parts = min(parts, len(names) / 4 / pa.cpu_count()) if reading.parallel else parts
-    with opener(pre_buffer=not piece.file.is_local) as reader:
-        for leaves in _column_groups(piece, names, parts):
-            reading.check()
-            columns |= _columns(reader.read_row_groups(piece.groups, leaves, use_threads=reading.parallel))
-    return columns
+    return _read_columns(piece, options, _column_groups(piece, names, parts), reading, parallel=reading.parallel)
 
 
 def _read_spilled(piece: Piece, reader: Any, names: list[str], step: int, reading: Reading) -> Iterator[Columns]:

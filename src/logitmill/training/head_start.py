@@ -1,12 +1,12 @@
-"""Save a pass: guess the model from a few shards, and let the survey also find the gradient there.
+"""Save passes: guess the model from a few shards, and let the survey also find the gradient there.
 
+If the guess should be close enough, the survey finds the Hessian too, and is then the only pass.
 The guess rests on an encoding learned from those shards alone. If the other rows bring a gap or a
 class that it lacks, the gradient is dropped and nothing else is lost.
 """
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -19,12 +19,16 @@ from logitmill.encoding.survey import Findings, Survey
 from logitmill.engine.dataset import Dataset
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
-from logitmill.objective.sums import Evaluation, Request, Sums
+from logitmill.kernels.moments import new_moments
+from logitmill.lazy import lazy
+from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums, class_pairs
 from logitmill.training.settings import Settings
 
 _FEWEST_ROWS = 2_000_000  # With fewer, the guess costs about as much as the pass.
 _MOST_TERMS = 128
-_PREVIEW_SHARE, _FEWEST_SHARDS = 12, 10  # One shard in twelve, but at least two.
+_FEWEST_SHARDS = 10
+# A guess from so many rows lets one pass do, in most narrow data. Its share of all is kept within these.
+_PREVIEW_ROWS, _LEAST_SHARE, _MOST_SHARE = 2_000_000, 1 / 12, 1 / 5
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ def preview_shards(recipe: Recipe, data: Dataset, settings: Settings) -> list[in
     if not is_plain or data.source.is_resident or data.rows < _FEWEST_ROWS or len(recipe.number_names) > _MOST_TERMS:
         return []
     total = len(data.shards)
-    count = max(2, total // _PREVIEW_SHARE)
+    count = max(2, int(total * min(max(_PREVIEW_ROWS / data.rows, _LEAST_SHARE), _MOST_SHARE)))
     return [(2 * k + 1) * total // (2 * count) for k in range(count)] if total >= _FEWEST_SHARDS else []
 
 
@@ -51,19 +55,22 @@ class Guess:
 
     binder: Binder
     coef: Array
+    hessian: str | None = None  # Its precision, if one is to be gathered.
 
-    @cached_property
+    @lazy
     def _evaluation(self) -> Evaluation:
-        return Evaluation([Request(self.coef)], self.binder.encoding.frame)
+        return Evaluation([Request(self.coef, 0, self.hessian)], self.binder.encoding.frame)
 
-    def of(self, rows: Rows) -> list[Array]:
+    def of(self, rows: Rows, moments: Array = NOTHING) -> list[Array]:
         try:
             if len(rows):
-                return self._evaluation.of(self.binder(rows))
+                return self._evaluation.of(self.binder(rows), moments)
             loss = 0.0
         except Error:  # A class that the guess lacks.
             loss = math.nan
-        return [np.full(1, loss), np.zeros((1, *self.coef.shape, 2))]
+        outputs, slots = self.coef.shape
+        grams = [np.zeros((len(class_pairs(outputs)), slots, slots))] * (self.hessian is not None)
+        return [np.full(1, loss), np.zeros((1, outputs, slots, 2)), *grams]
 
     def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
         return self._evaluation.merge(left, right)
@@ -78,7 +85,10 @@ class Guess:
             return None
         moved, coef = encoding.slot_centres - own.encoding.slot_centres, self.coef.copy()
         coef[:, 0] += self.coef @ moved
-        return HeadStart(coef, Sums(sums.loss, sums.gradient - sums.gradient[:, :1] * moved, sums.diagonal))
+        terms = np.eye(len(moved))
+        recentring = np.kron(np.eye(len(coef)), terms - np.outer(moved, terms[0]))
+        hessian = None if sums.hessian is None else recentring @ sums.hessian @ recentring.T
+        return HeadStart(coef, Sums(sums.loss, sums.gradient - sums.gradient[:, :1] * moved, sums.diagonal, hessian))
 
 
 @dataclass(frozen=True)
@@ -89,7 +99,11 @@ class SurveyWithGuess:
     guess: Guess
 
     def of(self, rows: Rows) -> Findings:
-        return replace(self.survey.of(rows), riding=self.guess.of(rows))
+        moments = new_moments(self.guess.coef.shape[1] - 1) if rows.weight is None else NOTHING
+        riding = self.guess.of(rows, moments)
+        found = self.survey.of(rows, moments if moments.size and not math.isnan(riding[0][0]) else None)
+        found.riding = riding
+        return found
 
     def merge(self, left: Findings, right: Findings) -> Findings:
         return replace(self.survey.merge(left, right), riding=self.guess.merge(left.riding, right.riding))

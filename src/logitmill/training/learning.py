@@ -46,6 +46,10 @@ class Learned:
     times: Histogram | None
     head_start: HeadStart | None = None
 
+    @property
+    def sample_rows(self) -> int:
+        return sum(map(len, self.sample))
+
 
 LEARNED_TYPES = (*ENCODING_TYPES, Classes, Learned, Rows, Coded, Sparse, Labels, Histogram, HeadStart, Sums)
 
@@ -183,6 +187,8 @@ def learn(
     guess = None if guess_from is None else _guess(survey, data, settings, guess_from)
     if guess is None:
         return _conclude(data.fold(survey, _LevelWatch(recipe, data)), recipe, data, settings, earlier)
+    if guess.hessian is not None:
+        data.expected_passes = 1
     found = data.fold(SurveyWithGuess(survey, guess), _LevelWatch(recipe, data))
     learned = _conclude(found, recipe, data, settings, earlier)
     return replace(learned, head_start=guess.settled(found.riding, learned.encoding, learned.classes))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from logitmill.cluster.connection import dataset_on
@@ -22,6 +22,7 @@ from logitmill.engine.mixing import Mixer, window_bytes
 from logitmill.engine.monitor import monitoring
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
+from logitmill.lazy import lazy
 from logitmill.objective.epoch import Epoch
 from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
 from logitmill.outputs import Path, check_writable
@@ -56,11 +57,11 @@ class Session:
     began: float
     members: Array = field(default_factory=lambda: NOTHING)  # [splits, folds], in cross-validation.
 
-    @cached_property
+    @lazy
     def sample(self) -> Held:
         return self.held(self.learned.sample)
 
-    @cached_property
+    @lazy
     def _mixer(self) -> Mixer:
         batches = self.sample.batches
         return Mixer(self.data, sum(batch.nbytes for batch in batches) / self.sample.rows, self.journal)
@@ -141,11 +142,11 @@ def training(
     earlier: Earlier | None = None,
     identity: dict[str, str] | None = None,
     output: Path | None = None,
-    guess: Callable[[Session], Array] | None = None,
+    guess: Callable[[Session], Guess] | None = None,
 ) -> Iterator[Session]:
     """`identity` adds to the settings that a checkpoint must share. `output` is checked against the inputs.
 
-    `guess` gives coefficients from the sample of a session that has seen only some rows, for a head start.
+    `guess` fits the sample of a session that has seen only some rows, for a head start.
     """
     began, features, limit = time.perf_counter(), settings.features, settings.memory_limit
     ceiling = Ceiling(limit)
@@ -190,7 +191,7 @@ def training(
         def guess_from(preview: Learned) -> Guess:
             assert guess is not None
             binder = Binder(preview.encoding, preview.classes, roles)
-            return Guess(binder, guess(Session(settings, recipe, data, Journal(), preview, binder, began)))
+            return guess(Session(settings, recipe, data, Journal(), preview, binder, began))
 
         survey = partial(learn, recipe, data, settings, earlier, guess and guess_from)
         learned = journal.remember(lambda: ["survey"], survey, LEARNED_TYPES)

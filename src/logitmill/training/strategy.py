@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -13,15 +13,18 @@ from logitmill.engine.budget import Needs
 from logitmill.engine.dataset import Held
 from logitmill.engine.mixing import window_bytes
 from logitmill.kernels.columns import Array
+from logitmill.lazy import lazy
 from logitmill.objective.nesting import Link, Strays, Vote, nesting_pairs, usual_parents
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Request, Sums
 from logitmill.solvers.curvature import Curvature
 from logitmill.solvers.dense import DenseCurvature, HessianPolicy
+from logitmill.solvers.extrapolation import Reach, extrapolation
 from logitmill.solvers.loop import Goal, Solver, drive
 from logitmill.solvers.newton import LOCAL_MOVE, newton
 from logitmill.solvers.options import SGD
 from logitmill.solvers.structured import StructuredCurvature
+from logitmill.training.learning import sample_size
 from logitmill.training.session import Session
 
 # The most coefficients for a full Hessian. Beyond them, factorising it takes longer than many passes.
@@ -34,6 +37,7 @@ _ROWS_FOR_FINE_HESSIAN = 60_000  # For each term. A Hessian of so many errs by 0
 _FEWEST_THINNED_ROWS = 1_500_000
 _TAME_REACH = 8  # Standard deviations.
 _LEAST_PILOT_WORK = 2e7  # Rows times terms squared. Below it, a step on all rows costs little more than Python does.
+_CHEAP_IN_SURVEY = 4  # In passes over memory. Decoding a file again costs about as many.
 _COARSER = 16
 _HISTORIES = (8, 3)
 
@@ -81,7 +85,7 @@ class Strategy:
         thinning *= 1 if self.session.learned.head_start is None else 2  # Its last step is a third as long.
         thinning = thinning if thinning > 1 and self._is_tame() else 1
         cost = cost if models == 1 or self.is_small else max(cost, 5)
-        return HessianPolicy(cost, thinning, self.session.sample.rows / rows)
+        return HessianPolicy(cost, thinning, self.session.learned.sample_rows / rows)
 
     def _is_tame(self) -> bool:
         """Whether no small set of rows can hold much of any term's curvature."""
@@ -104,7 +108,7 @@ class Strategy:
     def dense_gram(self) -> Array | None:
         return self.sample_gram(dense_only=True) if self._has_block else None
 
-    @cached_property
+    @lazy
     def links(self) -> list[Link]:
         session = self.session
         sizes = [block.size for block in session.learned.encoding.sections[1]]
@@ -148,18 +152,24 @@ class Strategy:
         expected = np.where(sums.diagonal > 0, sums.diagonal, sums.diagonal[:, :1] * variance).ravel()
         return np.asarray(hessian + np.diag(expected * (hessian.diagonal() == 0)))
 
-    @cached_property
+    @property
+    def _least_sample(self) -> float:
+        return _ROWS_PER_TERM * self._size / max(self.session.learned.classes.outputs / 4, 1)
+
+    @property
+    def _sample_helps(self) -> bool:
+        """It does not if it is too small to fit, or if the data is hardly larger."""
+        session, rows = self.session, self.session.learned.rows
+        is_work_enough = rows * max(self._size, 20) ** 2 >= _LEAST_PILOT_WORK
+        return self.is_dense and is_work_enough and self._least_sample <= session.learned.sample_rows <= rows / 2
+
+    @lazy
     def _stages(self) -> list[Held]:
-        """Samples to fit in turn, from the smallest. There are none if the data is hardly larger."""
-        session, least = (
-            self.session,
-            _ROWS_PER_TERM * self._size / max(self.session.learned.classes.outputs / 4, 1),
-        )
-        if not self.is_dense or not least <= session.sample.rows <= session.learned.rows / 2:
+        """Samples to fit in turn, from the smallest."""
+        session = self.session
+        if not self._sample_helps:
             return []
-        if session.learned.rows * max(self._size, 20) ** 2 < _LEAST_PILOT_WORK:
-            return []
-        if (share := max(1 / _COARSER, max(least, 1000) / session.sample.rows)) > 1 / 4:
+        if (share := max(1 / _COARSER, max(self._least_sample, 1000) / session.sample.rows)) > 1 / 4:
             return [session.sample]
         pieces = [draw_sample(piece, share) for piece in session.learned.sample]
         return [session.held([Rows.concat(pieces)]), session.sample]
@@ -186,7 +196,7 @@ class Strategy:
             hessian = answer([Request(coef, 0, curvature.precision)])[0].hessian
         return coef, hessian
 
-    @cached_property
+    @lazy
     def _spreads(self) -> Array:
         encoding = self.session.learned.encoding
         return np.concatenate([[0], encoding.frame[2], np.ones(encoding.n_slots - 1 - encoding.n_dense)])
@@ -194,13 +204,30 @@ class Strategy:
     def first_solver(self, problem: Problem) -> Solver:
         """From the head start if that is about as close as the sample's own optimum would be, or else from that."""
         ahead = self.session.learned.head_start
-        if ahead is not None and self._stages and (problem.clipped(ahead.coef) == ahead.coef).all():
-            curvature = self.curvature(problem, self.sample_hessian)
-            curvature.observe(ahead.coef, ahead.sums)
-            distance = curvature.step(ahead.coef, ahead.sums.gradient + problem.l2 * ahead.coef).distance
+        if ahead is not None and self._sample_helps and (problem.clipped(ahead.coef) == ahead.coef).all():
+            coef, sums = ahead.coef, replace(ahead.sums, hessian=None)
+            reach = None if ahead.sums.hessian is None else Reach(problem, ahead.sums.hessian, self.goal)
+            reach = reach if reach and reach.suits_float32 else None
+            curvature = self.curvature(problem, partial(_given, reach.hessian) if reach else self.sample_hessian)
+            curvature.observe(coef, sums)
+            distance = curvature.step(coef, sums.gradient + problem.l2 * coef).distance
             if distance <= 3 * math.sqrt(self._size * problem.weight / self.session.sample.rows):
-                return newton(problem, ahead.coef, curvature, self.goal, known=ahead.sums)
+                if reach:
+                    return extrapolation(reach, coef, sums, self._sampled, curvature)
+                return newton(problem, coef, curvature, self.goal, known=sums)
         return self.exact_solver(problem, *self.pilot(problem, problem.null_model()))
+
+    def _sampled(self, coef: Array, with_hessian: bool) -> Sums:
+        return self.session.answer_from(self.session.sample, [Request(coef, 0, "float32" if with_hessian else None)])[0]
+
+    def expects_one_pass(self, problem: Problem, hessian: Array, loss: float) -> bool:
+        """From the sums of a preview: whether a survey that also gathers the Hessian should be the only pass."""
+        session, data = self.session, self.session.data
+        if self._policy(data.rows).cost > _CHEAP_IN_SURVEY or session.settings.std_errors:
+            return False
+        share = session.learned.rows / data.rows
+        reach = Reach(problem.scaled(1 / share), hessian / share, self.goal)
+        return reach.is_likely_from(share, sample_size(session.recipe, data, data.limit), loss / share)
 
     def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
         estimate = None if hessian is None else partial(_given, hessian * problem.share)
