@@ -27,7 +27,7 @@ def level_name(key: bytes) -> str:
 def recode(codes: Array, lookup: Array) -> Array:
     """lookup[codes], without NumPy's widening of the codes."""
     out = np.empty(len(codes), lookup.dtype)
-    translate(codes, lookup, out)
+    translate(np.ascontiguousarray(codes), lookup, out)
     return out
 
 
@@ -154,7 +154,7 @@ class KeyIndex:
     def __init__(self, keys: Keys) -> None:
         self._count = 0
         self._offsets, self._data = np.zeros(1, np.int64), np.empty(0, np.uint8)
-        self._index = np.full(1, -1, np.int32)
+        self._index = np.full(1, -1, np.int64)
         self.add(keys)
 
     @property
@@ -171,7 +171,7 @@ class KeyIndex:
             self._data = np.pad(self._data, (0, most_bytes * 3 // 2 - len(self._data)))
         if 2 * most >= len(self._index):
             known, self._count = self.keys, 0
-            self._index = np.full(2 << most.bit_length(), -1, np.int32)
+            self._index = np.full(2 << most.bit_length(), -1, np.int64)
             self._offsets = np.zeros(len(self._index) // 2 + 1, np.int64)
             self._probe(known, insert=True)
         return self._probe(keys, insert=True)

@@ -22,9 +22,13 @@ def add_weights(codes: Array, weights: Array, out: Array) -> None:
 
 @kernel
 def translate(codes: Array, lookup: Array, out: Array) -> None:
-    values = row(lookup, 0)
-    for i in range(len(codes)):
-        out[i] = values[codes[i]]
+    values, given, whole = row(lookup, 0), row(codes, 0), len(codes) // 4 * 4
+    for i in range(0, whole, 4):  # Four loads and then four stores, as a load waits for earlier stores.
+        four = values[given[i]], values[given[i + 1]], values[given[i + 2]], values[given[i + 3]]
+        translated = row(out, i)
+        translated[0], translated[1], translated[2], translated[3] = four
+    for i in range(whole, len(codes)):
+        out[i] = values[given[i]]
 
 
 @kernel
@@ -68,6 +72,27 @@ def hash_keys(offsets: Array, data: Array, out: Array) -> None:
         out[k] = _murmur3(row(data, offsets[k]), offsets[k + 1] - offsets[k])
 
 
+@inlined
+def _number(entry: int) -> int:
+    return max(entry, 0) & _WORD >> 1
+
+
+@inlined
+def _place(entries: Pointer, mask: int, hashed: int, place: int) -> int:
+    """The first place from this one on that is empty, or holds this hash."""
+    while entries[place & mask] >= 0 and entries[place & mask] >> 31 != hashed >> 1:
+        place += 1
+    return place & mask
+
+
+@inlined
+def _is_same(a: Pointer, b: Pointer, length: int) -> bool:
+    same = 0
+    while same < length and a[same] == b[same]:
+        same += 1
+    return same == length
+
+
 @kernel
 def find_keys(
     index: Array,
@@ -81,30 +106,30 @@ def find_keys(
 ) -> int:
     """Replace each key's hash in `out` by its number in an open-addressed index, or by -1.
 
+    An entry is a key's hash and then its number, 31 bits each, so that a collision seldom reads another key.
     With `insert`, new keys are appended, and there must be room. Returns the new number of keys.
     """
-    mask = len(index) - 1
+    mask, entries, starts, hashes = len(index) - 1, row(index, 0), row(known_offsets, 0), row(out, 0)
     for k in range(len(out)):
         # A look-up is three dependent reads, so each is started for a later key.
-        if k + 12 < len(out):
-            prefetch(row(index, 0), out[k + 12] & mask)
-            prefetch(row(known_offsets, 0), max(index[out[k + 8] & mask], 0))
-            prefetch(row(known_data, 0), known_offsets[max(index[out[k + 4] & mask], 0)])
-        text, length, place = row(data, offsets[k]), offsets[k + 1] - offsets[k], out[k] & mask
-        while index[place] >= 0:
-            number = index[place]
-            other, same = row(known_data, known_offsets[number]), 0
-            if known_offsets[number + 1] - known_offsets[number] == length:
-                while same < length and other[same] == text[same]:
-                    same += 1
-                if same == length:
-                    break
-            place = (place + 1) & mask
-        if index[place] < 0 and insert:
+        if k + 24 < len(out):
+            prefetch(entries, hashes[k + 24] & mask)
+            prefetch(starts, _number(entries[_place(entries, mask, hashes[k + 12], hashes[k + 12])]))
+            prefetch(row(known_data, 0), starts[_number(entries[_place(entries, mask, hashes[k + 6], hashes[k + 6])])])
+        text, length = row(data, offsets[k]), offsets[k + 1] - offsets[k]
+        place = _place(entries, mask, hashes[k], hashes[k])
+        while entries[place] >= 0:
+            number = _number(entries[place])
+            if starts[number + 1] - starts[number] == length and _is_same(
+                row(known_data, starts[number]), text, length
+            ):
+                break
+            place = _place(entries, mask, hashes[k], place + 1)
+        if entries[place] < 0 and insert:
+            room = row(known_data, starts[known])
             for i in range(length):
-                known_data[known_offsets[known] + i] = text[i]
-            known_offsets[known + 1] = known_offsets[known] + length
-            index[place] = known
+                room[i] = text[i]
+            starts[known + 1], entries[place] = starts[known] + length, hashes[k] >> 1 << 31 | known
             known += 1
-        out[k] = index[place]
+        hashes[k] = _number(entries[place]) if entries[place] >= 0 else -1
     return known

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logitmill.kernels.compiling import inlined, routine
-from logitmill.kernels.simd import LANES, Pointer, if_equal, load, load_every, pointer, splat, store
+from logitmill.kernels.simd import LANES, Pointer, if_equal, load, load_every, pointer, prefetch, splat, store
 
 Array: TypeAlias = NDArray[Any]
 
@@ -117,6 +117,8 @@ def read_numbers(line: Pointer, start: int, count: int, shift: float, fill: floa
 
 @inlined
 def _add_base(codes: Pointer, count: int, base: int, out: Pointer) -> None:
+    for i in range(0, count, 16):  # The next tile's.
+        prefetch(codes, count + i)
     for i in range(count):
         out[i] = codes[i] + base
 

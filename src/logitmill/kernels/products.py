@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from logitmill.kernels.columns import FLOAT32, FLOAT64
-from logitmill.kernels.compiling import inlined, routine
+from logitmill.kernels.columns import FLOAT32, FLOAT64, Array
+from logitmill.kernels.compiling import inlined, routine, unspecialised
 from logitmill.kernels.simd import (
     LANES,
     Pointer,
@@ -49,7 +49,7 @@ def _add_columns(tile: Tile, kind: int, dtype: Any, count: int, coef: Pointer, m
 
 
 @inlined
-def _dot_columns(tile: Tile, kind: int, dtype: Any, count: int, residual: Pointer, sums: Pointer) -> None:
+def _dot_columns(tile: Tile, kind: int, dtype: Any, count: int, residual: Pointer, sums: Pointer, width: int) -> None:
     for place in range(0, tile.counts[kind], GROUP):
         entry = row(tile.dense[kind], place)
         a, b, c, d = _group(entry, dtype)
@@ -61,14 +61,16 @@ def _dot_columns(tile: Tile, kind: int, dtype: Any, count: int, residual: Pointe
             r = load(residual, i)
             sa, sb = fma(load(a, i), r, sa), fma(load(b, i), r, sb)
             sc, sd = fma(load(c, i), r, sc), fma(load(d, i), r, sd)
-        sums[2 * entry[1]] += total(sa)
-        sums[2 * entry[4]] += total(sb)
-        sums[2 * entry[7]] += total(sc)
-        sums[2 * entry[10]] += total(sd)
+        sums[width * entry[1]] += total(sa)
+        sums[width * entry[4]] += total(sb)
+        sums[width * entry[7]] += total(sc)
+        sums[width * entry[10]] += total(sd)
 
 
 # Columns of codes also go a group at a time. With more, their common levels push each other out of
 # cache, and with one, the additions to a common level wait for each other.
+
+_ROWS_AHEAD = 12  # Within a tile's padding.
 
 
 @inlined
@@ -91,19 +93,31 @@ def _add_levels(tile: Tile, count: int, coef: Pointer, margin: Pointer) -> None:
 
 
 @inlined
-def _sum_by_level(tile: Tile, count: int, residual: Pointer, curvature: Pointer, sums: Pointer) -> None:
+def _add_to(sums: Pointer, width: int, slot: int, residual: float, curvature: float) -> None:
+    if width == 2:
+        add_pair(sums, 2 * slot, residual, curvature)
+    else:
+        sums[slot] += residual
+
+
+@inlined
+def _sum_by_level(tile: Tile, count: int, residual: Pointer, curvature: Pointer, sums: Pointer, width: int) -> None:
     singles, slots = len(tile.slots) % GROUP, row(tile.slots, 0)
     for i in range(count if singles else 0):
         for column in range(singles):
-            add_pair(sums, 2 * slots[column * PITCH + i], residual[i], curvature[i])
+            _add_to(sums, width, slots[column * PITCH + i], residual[i], curvature[i])
     for column in range(singles, len(tile.slots), GROUP):
         slots = row(tile.slots, column)
+        following = _slots(slots, 0)
         for i in range(count):
-            (a, b, c, d), r, h = _slots(slots, i), residual[i], curvature[i]
-            add_pair(sums, 2 * a, r, h)
-            add_pair(sums, 2 * b, r, h)
-            add_pair(sums, 2 * c, r, h)
-            add_pair(sums, 2 * d, r, h)
+            # A load waits for the addresses of earlier stores, so slots are read a row ahead.
+            (a, b, c, d), following, r, h = following, _slots(slots, i + 1), residual[i], curvature[i]
+            for k in range(GROUP):
+                prefetch(sums, width * slots[k * PITCH + i + _ROWS_AHEAD])
+            _add_to(sums, width, a, r, h)
+            _add_to(sums, width, b, r, h)
+            _add_to(sums, width, c, r, h)
+            _add_to(sums, width, d, r, h)
 
 
 @routine
@@ -127,23 +141,27 @@ def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer) -> None
 
 
 @routine
-def add_gradient(tile: Tile, count: int, residual: Pointer, curvature: Pointer, sums: Pointer) -> None:
-    """Add X' residual to sums[:, 0], and but for dense terms, (X * X)' curvature to sums[:, 1].
+def add_gradient(tile: Tile, count: int, residual: Pointer, curvature: Pointer, into: Array) -> None:
+    """Add X' residual to into[:, 0]. A second column gets (X * X)' curvature, but for dense terms.
 
-    The two share a cache line, which makes the Hessian's diagonal all but free.
+    The two share a cache line, which makes the Hessian's diagonal cheap.
     """
+    sums, width = row(into, 0), into.shape[1]
     residuals = curvatures = splat(0.0)
     for i in range(0, count, LANES):
         residuals, curvatures = residuals + load(residual, i), curvatures + load(curvature, i)
     net = total(residuals)
-    add_pair(sums, 0, net, total(curvatures))
-    _dot_columns(tile, FLOAT32, np.float32, count, residual, sums)
-    _dot_columns(tile, FLOAT64, np.float64, count, residual, sums)
+    _add_to(sums, width, unspecialised(0), net, total(curvatures))
+    _dot_columns(tile, FLOAT32, np.float32, count, residual, sums, width)
+    _dot_columns(tile, FLOAT64, np.float64, count, residual, sums, width)
     for j in range(len(tile.uncentred)):
-        sums[2 + 2 * j] -= tile.uncentred[j] * net
-    _sum_by_level(tile, count, residual, curvature, sums)
+        sums[width * (1 + j)] -= tile.uncentred[j] * net
+    if width == 2:  # A loop for each.
+        _sum_by_level(tile, count, residual, curvature, sums, unspecialised(2))
+    else:
+        _sum_by_level(tile, count, residual, curvature, sums, unspecialised(1))
     for i in range(min(count, len(tile.spans))):
         sparse, values = pointer(tile.spans[i, 0], np.int32), pointer(tile.spans[i, 1], np.float64)
         r, h = residual[i], curvature[i]
         for e in range(tile.spans[i, 2]):
-            add_pair(sums, 2 * sparse[e], r * values[e], h * values[e] * values[e])
+            _add_to(sums, width, sparse[e], r * values[e], h * values[e] * values[e])

@@ -98,7 +98,7 @@ def _learn(tile: Tile, count: int, state: Descent, unweighted: bool, work: Array
     state.counters[LOSS] += tile_loss(tile, count, state.coef, weight, unweighted, work, flag(False))
     state.counters[PENDING_ROWS] += count
     for k in range(len(state.coef)):
-        add_gradient(tile, count, row(work[RESIDUAL], k), weight, row(state.sums, k))
+        add_gradient(tile, count, row(work[RESIDUAL], k), weight, state.sums[k])
     for c in range(len(tile.slots)):
         for i in range(count):
             _touch(state, tile.slots[c, i])

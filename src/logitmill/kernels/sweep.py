@@ -53,7 +53,7 @@ def sweep(
 ) -> None:
     """Add the loss and the gradient of each model over a batch.
 
-    coef is [models, outputs, slots], and sums is that by 2, as `add_gradient` fills it. If there
+    coef is [models, outputs, slots], and sums is that by 1 or 2, as `add_gradient` fills it. If there
     are `members`, model m sees the rows whose fold f has members[splits[m], f] = 1, and `weights`
     has a row for each split. `out` gets each row's values from one plane of the work array, for the
     first model, and `grams` gets that model's Hessian from one tile in `thinning`. `moments` gets the unweighted
@@ -71,7 +71,7 @@ def sweep(
             weight = row(weights, splits[m]) if len(members) else row(tile.numbers, WEIGHT)
             loss[m] += tile_loss(tile, count, coef[m], weight, unweighted, work, plane == PROBABILITY)
             for k in range(outputs if len(sums) else 0):
-                add_gradient(tile, count, row(work[RESIDUAL], k), row(work[CURVATURE], k), row(sums[m], k))
+                add_gradient(tile, count, row(work[RESIDUAL], k), row(work[CURVATURE], k), sums[m, k])
             if m == 0 and len(grams.sums) and first // TILE % thinning == 0:
                 _add_hessian(tile, frame, count, weight, work, grams)
             for k in range(len(out) if m == 0 else 0):

@@ -25,11 +25,12 @@ class Request:
     split: int = 0
     hessian: str | None = None  # "float32" or "float64": the precision of its products.
     thinning: int = 1  # Estimate the Hessian from one tile in this many.
+    diagonal: bool = True  # Without it, a pass over many levels is quicker.
     dense_only: bool = False  # The Hessian may leave out the indexed terms.
     ignores_offset: bool = False  # At zero, the Hessian then describes the terms alone. It must be asked by itself.
 
     def key(self) -> list[Any]:
-        return [self.coef, self.split, self.hessian, self.thinning, self.dense_only, self.ignores_offset]
+        return [self.coef, self.split, self.hessian, self.thinning, self.diagonal, self.dense_only, self.ignores_offset]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Sums:
 
     loss: float
     gradient: Array  # [outputs, slots]
-    diagonal: Array  # The Hessian's, for the intercept and the indexed terms.
+    diagonal: Array  # The Hessian's, for the intercept and the indexed terms. It may be empty if not asked for.
     hessian: Array | None = None  # Over the flattened coefficients.
 
 
@@ -88,6 +89,7 @@ class Evaluation:
         self, requests: Sequence[Request], frame: Array, members: Array = NOTHING, gradient: bool = True
     ) -> None:
         self._frame, self._members, self._gradient = frame, members, gradient
+        self._width = 1 + any(request.diagonal for request in requests)
         self._order = sorted(range(len(requests)), key=lambda m: requests[m].hessian is not None)
         self._coef = np.array([requests[m].coef for m in self._order])
         self._splits = np.array([requests[m].split for m in self._order])
@@ -99,7 +101,7 @@ class Evaluation:
         """With one request, `moments` can take those of the dense terms' columns on the way."""
         batch = replace(batch, offset=None) if self._ignores_offset else batch
         (models, outputs, slots), rows, n_dense = self._coef.shape, batch.count, self._frame.shape[1]
-        loss, sums = np.zeros(models), np.zeros((models, outputs, slots, 2)) if self._gradient else _NO_SUMS
+        loss, sums = np.zeros(models), np.zeros((models, outputs, slots, self._width)) if self._gradient else _NO_SUMS
         where = new_tile(batch.table, self._frame), batch.table, self._frame, rows
         room = self._members, new_work(outputs), np.empty((len(self._members), PITCH))
 
@@ -126,7 +128,8 @@ class Evaluation:
         loss, sums, *grams = totals
         answers = {}
         for place, m in enumerate(self._order):
-            gradient, diagonal = sums[place].transpose(2, 0, 1).copy() if self._gradient else (NOTHING, NOTHING)
+            planes = np.ascontiguousarray(sums[place].transpose(2, 0, 1)) if self._gradient else NOTHING
+            gradient, diagonal, *_ = *planes, NOTHING, NOTHING
             lower = grams[place - self._plain] if place >= self._plain else None
             hessian = None if lower is None else _hessian(completed(lower, self._frame), self._coef.shape[1])
             answers[m] = Sums(float(loss[place]), gradient, diagonal, hessian)

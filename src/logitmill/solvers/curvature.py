@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,18 @@ from logitmill.kernels.quadratic import add_then_dot
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
 
-Gathering = tuple[str | None, int]  # The Hessian that a pass should gather: its precision, and its thinning.
-NO_HESSIAN = None, 1
 _CLIPPINGS = 6
+
+
+class Gathering(NamedTuple):
+    """What a pass should gather of the Hessian, as a `Request` takes it."""
+
+    precision: str | None = None
+    thinning: int = 1
+    diagonal: bool = True
+
+
+NO_HESSIAN = Gathering()
 
 
 @dataclass(frozen=True)

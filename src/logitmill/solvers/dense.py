@@ -75,9 +75,9 @@ class DenseCurvature(Curvature):
 
     def observe(self, coef: Array, sums: Sums) -> None:
         if sums.hessian is not None:
-            self._adopt(sums.hessian, is_best=self._asked == ("float64", 1))
-            self._error = _ERRORS[self._asked[0] or "float64"] / max(self._least_pivot, DAMPING)
-            self._is_thinned = self._asked[1] > 1
+            self._adopt(sums.hessian, is_best=self._asked == Gathering("float64"))
+            self._error = _ERRORS[self._asked.precision or "float64"] / max(self._least_pivot, DAMPING)
+            self._is_thinned = self._asked.thinning > 1
         elif self._matrix is None:
             assert self._estimate is not None
             self._adopt(self._estimate(coef).copy(), is_best=False)
@@ -137,7 +137,7 @@ class DenseCurvature(Curvature):
 
     @property
     def is_too_coarse(self) -> bool:
-        is_single = self._age == 0 and self._asked[0] == "float32"
+        is_single = self._age == 0 and self._asked.precision == "float32"
         return is_single and self._policy.cost > _DEAR and self._least_pivot <= SINGLE_PIVOT
 
     @property
@@ -148,7 +148,7 @@ class DenseCurvature(Curvature):
         # A row's curvature changes by at most the factor exp(the change in its margin).
         self._error += math.expm1(min(math.sqrt(np.vdot(moves := change * self.problem.reach, moves)), 50))
         self._age += 1
-        if self._asked[0]:  # A new matrix has come with the step.
+        if self._asked.precision:  # A new matrix has come with the step.
             return
         if not self.problem.has_kinks:
             super().moved(change * self._free, gradient_change * self._free)
@@ -194,7 +194,7 @@ class DenseCurvature(Curvature):
         return step.distance * shrinkage if shrinkage < math.inf else math.inf
 
     def _ask(self, is_wanted: bool, thinning: int = 1) -> Gathering:
-        self._asked = (self.precision, thinning) if is_wanted else NO_HESSIAN
+        self._asked = Gathering(self.precision, thinning) if is_wanted else NO_HESSIAN
         return self._asked
 
     def hessian_at_start(self) -> Gathering:

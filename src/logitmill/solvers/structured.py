@@ -22,6 +22,7 @@ _RIGID = 1e9  # Times its curvature: the penalty that stands in for a level that
 _FLOOR = 1e-7  # Likewise, the least penalty, which keeps an unpenalised column solvable.
 _LEAST_CURVATURE = 1e-13  # Of a term's at the start. A level of one class loses all of its own as it runs off.
 _FAR = 0.5
+_STALE = 0.5  # The most that a term may have moved its margins since the diagonal was gathered.
 _SETTLED = 0.05  # Once margins move less than this, the dense block is not sampled again.
 # How far the model may overstate the curvature in some direction that the steps have not yet met.
 _DOUBT, _DOUBT_WITH_KINKS = 1000, 30
@@ -36,19 +37,19 @@ class _Column:
     penalty: Array
     inverse: Array
     share: Array
-    passed_on: Array  # The curvature that the column's parents are left with.
+    passed_on: Array  # The curvature that the column's parents are left with,
+    all_passed_on: float  # and its sum.
 
     @classmethod
     def of(cls, curvature: Array, penalty: Array, scale: Array, free: Array) -> "_Column":
         penalty = np.where(free, np.maximum(penalty, _FLOOR * scale), _RIGID * (scale + 1))
         inverse = 1 / (curvature + penalty + 1e-100)
         share = curvature * inverse
-        return cls(penalty, inverse, share, share * penalty)
+        passed_on = share * penalty
+        return cls(penalty, inverse, share, passed_on, max(passed_on.sum(), 1e-100))
 
     def solve(self, vector: Array) -> Array:
-        return np.asarray(
-            vector * self.inverse + self.share * (self.share @ vector / max(self.passed_on.sum(), 1e-100))
-        )
+        return np.asarray(vector * self.inverse + self.share * (self.share @ vector / self.all_passed_on))
 
 
 class _Output:
@@ -119,7 +120,9 @@ class _Output:
         return [link for link in self._links if link.child == child]
 
     def _solve_centred(self, vector: Array) -> Array:
-        out = vector / self._scales
+        out = np.empty_like(vector)
+        for span in (self._dense, self._sparse):
+            out[span] = vector[span] / self._scales[span]
         if self._factor is not None:
             out[self._dense] = self._factor.solve(vector[self._dense])
         own = [vector[span] for span in self._spans]
@@ -131,9 +134,9 @@ class _Output:
         effects: dict[int, Array] = {}  # Each level's coefficient plus those of its usual ancestors.
         for c in reversed(self._order):
             column, links = self._columns[c], self._from(c)
-            inherited = sum(effects[link.parent][link.parents] for link in links)
+            inherited = sum(effects[link.parent].take(link.parents) for link in links)
             effects[c] = column.solve(own[c] + column.penalty * inherited if links else own[c])
-            out[self._spans[c]] = effects[c] - inherited
+            np.subtract(effects[c], inherited, out[self._spans[c]])
         out[0] = 0
         return out
 
@@ -168,17 +171,25 @@ class StructuredCurvature(Curvature):
         super().__init__(problem, history)
         self._links, self._sample_dense = links, dense
         self._bare_levels = np.flatnonzero(problem.unpenalized & problem.encoding.is_level)
+        self._has_ridge_everywhere = not (problem.free[:, 1:] & (problem.l2[1:] == 0)).any()
         self._dense: Array | None = None
         self._diagonal = np.empty((0, 0))
-        self._drift, self._quick_steps, self._damping = math.inf, 0.0, 0.0
+        self._drift, self._quick_steps, self._damping, self._staleness = math.inf, 0.0, 0.0, 0.0
         self._outputs: list[_Output] = []
         self._free: Array | None = None
 
     def observe(self, coef: Array, sums: Sums) -> None:
-        self._diagonal, self._free = sums.diagonal, None
+        if not sums.diagonal.size:
+            return
+        self._diagonal, self._free, self._staleness = sums.diagonal, None, 0.0
         if self._sample_dense is not None and self._drift > _SETTLED:
             size = 1 + self.problem.encoding.n_dense
             self._dense, self._drift = self._sample_dense(coef).reshape(len(coef), size, len(coef), size), 0.0
+
+    def hessian_wanted(self, step: Step, contraction: float, goal: float) -> Gathering:
+        """A row's curvature changes by at most the factor exp(the change in its margin), so the diagonal settles."""
+        self._staleness += float(np.abs(step.change * self.problem.typical_sizes).max())
+        return Gathering(diagonal=self._staleness > _STALE or self.problem.has_kinks)
 
     def moved(self, change: Array, gradient_change: Array) -> None:
         self._damping *= _DAMPING_DOWN
@@ -223,7 +234,7 @@ class StructuredCurvature(Curvature):
     def _ridge_bound(self, steepest: Array) -> float:
         """The Hessian is at least the ridge penalty, so this bounds the distance, whatever the model misses."""
         problem, bound = self.problem, 0.0
-        if (problem.free[:, 1:] & (problem.l2[1:] == 0)).any():
+        if not self._has_ridge_everywhere:
             return math.inf
         dense = slice(1, 1 + problem.encoding.n_dense)
         stiffness = np.where(problem.l2 > 0, problem.l2, np.inf)

@@ -120,7 +120,13 @@ class Strategy:
         parents = [usual_parents(poll, weights[child], sizes[parent] - 1) for poll, (child, parent) in polls]
         sums = session.fold(Strays(pairs, sizes, parents), lambda: parents)
         return [
-            Link(child, parent, usual, np.minimum(strays / weights[parent], 1), np.minimum(loose / weights[child], 1))
+            Link(
+                child,
+                parent,
+                usual.astype(np.intp),
+                np.minimum(strays / weights[parent], 1),
+                np.minimum(loose / weights[child], 1),
+            )
             for (child, parent), usual, strays, loose in zip(pairs, parents, sums[::2], sums[1::2], strict=True)
         ]
 
