@@ -10,10 +10,13 @@ from datetime import date, datetime
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 
+from logitmill import LogisticRegression
 from logitmill.errors import Error
-from logitmill.sources.csv import CSV, _connect, is_csv, read_csv
+from logitmill.sources.csv import CSV, _connection, is_csv, read_csv
+from logitmill.sources.types import common_schema
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 CLEAN = "age,income,city,y\n34,1.5,Zürich,yes\n51,,NA,no\n29,-3.25,New York,no\n"
@@ -28,10 +31,12 @@ BEYOND_THE_SAMPLE = 100_000
 
 
 def read_file(path, columns=list, text=(), numbers=(), **options):
-    batches = read_csv(
-        str(path), CSV(path, **options), columns=columns, text=text, numbers=numbers, memory=2**29, threads=2
-    )
-    return pa.Table.from_batches(list(batches))  # refuses batches whose schemas differ, or none
+    batches, wanted = [], {"columns": columns, "text": text, "numbers": numbers, "memory": 2**29, "threads": 2}
+    for batch in read_csv(str(path), CSV(path, **options), **wanted, start_again=batches.clear):
+        batches.append(batch)
+    plain = [{field.name: getattr(field.type, "value_type", field.type) for field in batch.schema} for batch in batches]
+    schema = pa.schema(common_schema([("", types) for types in plain], list(plain[0])))
+    return pa.Table.from_batches([batch.cast(schema, safe=False) if schema else batch for batch in batches])
 
 
 @pytest.fixture
@@ -59,6 +64,9 @@ UNTIDY = {
     "title with a comma": "Customers, May\n" + CLEAN,
     "padded title": "Customers,,,\n,,,\n" + CLEAN,
     "title over semicolons": "Customers\n" + CLEAN.replace(",", ";"),
+    "title with other line ends": "Customers\n" + CLEAN.replace("\n", "\r\n"),
+    "title with a line break": '\ufeff"Customers\nin May"\r\n' + CLEAN.replace("\n", "\r\n"),
+    "title with a stray quote": 'Buyers of 5" pipe\n' + CLEAN,
     "blank rows": "\n" + CLEAN.replace("yes\n", "yes\n\n  \n,,,\n") + ",,,\n\n",
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "row index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
@@ -152,6 +160,9 @@ def test_numbers_after_a_long_run_of_text_do_not_become_a_category(read):
     ("content", "flag", "options", "expected"),
     [
         ("x;y\n1,5;2,5\n3,5;4,5\n", "--decimal ','", {"decimal": ","}, [1.5, 3.5]),
+        ("x;z;y\n1,5;2,5;0\n3,5;4,5;1\n", "--decimal ','", {"decimal": ","}, [1.5, 3.5]),
+        ("x;z,w\n1;2,3\n4;5,6\n", "--delimiter", {"delimiter": ";", "decimal": ","}, [1, 4]),
+        ("x,y\n1,a\nx,y,z,w\n2,b,3,4\n5,c,6,7\n", "--skip", {"skip": 2}, [2, 5]),
         ("x;y\n1,234.5;a\n7;b\n", "--thousands ','", {"thousands": ","}, [1234.5, 7]),
         ("x;y\n1.234,5;a\n7;b\n", "--thousands '.'", {"thousands": ".", "decimal": ","}, [1234.5, 7]),
         ("x;y\n1\u00a0234;a\n7;b\n", "--thousands ' '", {"thousands": " "}, [1234, 7]),
@@ -161,7 +172,7 @@ def test_numbers_after_a_long_run_of_text_do_not_become_a_category(read):
         ("x,y\né,1\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, ["é"]),
         ("x,2020\n1,2\n3,4\n", "--header", {"header": True}, [1, 3]),
         ("a,b\nx,y\n1,2\n3,4\n", "--skip", {"skip": 1}, [1, 3]),
-        ("x,x\n1,2\n", "--names", {"names": ["x", "z"]}, [1]),
+        ("x,x\n1,2\n", "--names", {"names": ["x", "z"], "header": True}, [1]),
     ],
 )
 def test_the_option_that_an_error_names_settles_the_file(read, content, flag, options, expected):
@@ -211,6 +222,53 @@ def test_apostrophes_and_hashes_are_text(read):
 def test_a_damaged_row_is_an_error(read, before, row):
     with pytest.raises(Error, match=r"data\.csv"):
         read("x,z,y\n" + "1,2,a\n" * before + row + "\n1,2,b\n1,2,b\n")
+
+
+@pytest.mark.parametrize("after", [2, BEYOND_THE_SAMPLE])
+def test_an_unclosed_quote_never_hides_the_rows_after_it(read, after):
+    with pytest.raises(Error, match="quote"):
+        read("x,y\n" + "1,a\n" * 1000 + '2,"two\nlines"\n  \n3,"a\n' + "4,b\n" * after)
+
+
+@pytest.mark.parametrize("before", [2, 150])
+def test_a_last_row_that_is_longer_does_not_make_a_title_of_the_rest(read, before):
+    with pytest.raises(Error, match=f"Line: {before + 2}.*4,5,a,9"):
+        read("x,z,y\n" + "1,2,a\n" * before + "4,5,a,9\n")
+
+
+@pytest.mark.parametrize("late", ["  \n7,2.5,b\n", ",\n7,2.5,b\n", "7,2.5,b\r\n", "7,2.5,b\r"])
+def test_untidy_lines_beyond_the_sample_make_no_difference(read, late):
+    table = read("x,z,y\n" + "1,2.5,a\n" * 200_000 + late + "1,2.5,a\n" * 1000)
+    assert table["x"].to_pylist() == [1] * 200_000 + [7] + [1] * 1000
+
+
+@pytest.mark.parametrize(("cell", "value"), [("NA", None), (" ", None), (str(2**62 + 1), 2**62 + 1)])
+def test_a_late_cell_that_is_no_plain_number_is_read_as_an_early_one(read, cell, value):
+    table = read("x,y\n" + "1,a\n" * 300_000 + f"{cell},b\n")
+    assert table["x"].to_pylist() == [1] * 300_000 + [value]
+
+
+def test_quoted_lines_that_look_like_rows_are_text(read):
+    text = "q\n" + "1,2,a\n" * 30 + "z"
+    assert read("x,z,y\n" + f'1,2,"{text}"\n' * 20_000)["y"].to_pylist() == [text] * 20_000
+
+
+def test_a_table_of_text_with_no_header_needs_the_option(read):
+    content = "a,b\nc,d\na,d\nc,b\n"
+    with pytest.raises(Error, match="--no-header"):
+        read(content)
+    assert read(content, header=False)["column0"].to_pylist() == ["a", "c", "a", "c"]
+
+
+def test_a_fit_has_the_same_bits_however_its_file_was_cut_or_started_again(tmp_path):
+    rng = random.Random(0)
+    rows = [(rng.random(), rng.choice("abc"), rng.randint(0, 1)) for _ in range(1000)] * 150
+    late = [None] * (len(rows) - 1000) + [rng.random() for _ in range(1000)]
+    table = pa.table([*zip(*rows, strict=True), late], names=["x", "g", "y", "late"])
+    pyarrow.csv.write_csv(table, tmp_path / "data.csv")
+    fits = [LogisticRegression(n_jobs=jobs).fit(tmp_path / "data.csv", "y") for jobs in (1, 2)]
+    assert fits[0].coef_.tolist() == fits[1].coef_.tolist()
+    assert fits[0].coef_ == pytest.approx(LogisticRegression().fit(table, "y").coef_, abs=1e-5)
 
 
 def test_a_damaged_first_row_is_not_a_title(read):
@@ -293,7 +351,7 @@ def test_public_tables_need_no_options(name, options):
 
 
 def test_duckdb_may_not_download_extensions():
-    with _connect() as database:
+    with _connection() as database:
         query = "SELECT current_setting('autoinstall_known_extensions'), current_setting('autoload_known_extensions')"
         assert database.sql(query).fetchall() == [(False, False)]
 
@@ -304,7 +362,7 @@ def test_importing_is_cheap_and_reading_needs_no_pandas(tmp_path):
 import sys
 from logitmill.sources.csv import CSV, read_csv
 assert "duckdb" not in sys.modules
-[batch] = read_csv("data.csv", CSV("data.csv"), columns=list, text=(), numbers=(), memory=0, threads=1)
+[batch] = read_csv("data.csv", CSV("data.csv"), columns=list, text=(), numbers=(), memory=0, threads=1, start_again=int)
 assert len(batch) == 1 and "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

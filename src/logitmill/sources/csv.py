@@ -7,7 +7,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +17,8 @@ import pyarrow as pa
 
 from logitmill.errors import Error
 from logitmill.sources.csv_cells import Spelling, option
-from logitmill.sources.csv_layout import MAX_LINE, File, find_layout
-from logitmill.sources.csv_spool import Spool, pick_columns
+from logitmill.sources.csv_layout import MAX_LINE, Sniffer, can_skip, plain_lines
+from logitmill.sources.csv_parse import Parse, pick_columns
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -24,11 +26,14 @@ if TYPE_CHECKING:
 MIN_MEMORY = 112 * 2**20
 """What reading a file of a few dozen columns on one thread adds to the process, DuckDB's code included."""
 
-_THREAD_MEMORY = 16 * 2**20
+ROOMY_MEMORY = 512 * 2**20
+"""With this much, a large file is read in larger pieces."""
+
+_THREAD_MEMORY = 16  # times the bytes of a piece
 _COLUMN_MEMORY = 2**17  # for each thread: DuckDB keeps 2,048 values for every step of an expression
 _EXTENSIONS = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".test", ".train")
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "lzma"}
-_NEEDS_PLAIN_LINES = re.compile("quoted new lines|invalid state|new line|when sniffing", re.IGNORECASE)
+_idle: list["DuckDBPyConnection"] = []  # Starting one takes longer than reading a small file.
 
 
 @dataclass(frozen=True)
@@ -108,12 +113,13 @@ def read_csv(
     numbers: Collection[str],
     memory: int,
     threads: int,
+    start_again: Callable[[], None],
 ) -> Iterator[pa.RecordBatch]:
     """The rows of one local file, in order, as at least one batch.
 
-    `columns` picks from the file's names. Columns in `text` come as strings, and those in `numbers` as
-    numbers, booleans or dates. Any other column with no values has the null type. The last row can change
-    a column's type, so batches wait in a temporary folder until the whole file has been parsed.
+    `columns` picks from the file's names. Columns in `text` come as dictionaries of strings, and those in `numbers`
+    as numbers, booleans or dates. Any other column with no values has the null type. Integers and dates may widen
+    from one batch to the next. Any other change of type calls `start_again`, and then all rows come anew.
     """
     import duckdb
 
@@ -121,31 +127,29 @@ def read_csv(
     spelling = Spelling(
         tuple(null.strip() for null in nulls), options.decimal or ".", options.thousands, options.date_format
     )
-
-    def parse(file: File, parallel: bool) -> Spool:
-        with _connect() as database:
-            layout = find_layout(database, file, spelling, options.delimiter, options.header, options.names)
-            wanted = pick_columns(file, layout, columns(list(layout.names.values())), text, numbers)
-            database.execute(f"SET threads = {min(threads, _threads_within(memory, layout.width))}")
-            source = file.cells(layout.delimiter, layout.width + 1, parallel=parallel)
-            while True:
-                spool = Spool(Path(folder), file, layout, spelling, wanted)
-                if spool.fill(database, source):
-                    return spool
-
-    with tempfile.TemporaryDirectory(prefix="logitmill-csv-") as folder:
-        try:
-            try:
-                spool = parse(_as_utf8(path, options, folder, rewrite=False), parallel=True)
-            except (duckdb.Error, OSError) as error:
-                # DuckDB's parallel reader cannot pad rows that span lines, nor follow mixed line ends.
-                if not _NEEDS_PLAIN_LINES.search(str(error)):
-                    raise
-                spool = parse(_as_utf8(path, options, folder, rewrite=True), parallel=False)
-        except (duckdb.Error, OSError, EOFError, UnicodeError) as error:
-            raise _unparsable(path, error) from None
-        Path(folder, "text").unlink(missing_ok=True)
-        yield from spool.drain()
+    try:
+        with tempfile.TemporaryDirectory(prefix="logitmill-csv-") as folder, _connection() as database:
+            utf8 = _as_utf8(path, options.encoding, os.path.join(folder, "text"))
+            given = options.delimiter, options.skip, options.header, options.names
+            layout = Sniffer(database, Path(folder, "sample"), path, spelling, *given).layout(utf8)
+            picked = pick_columns(path, layout, columns(list(layout.names.values())), text, numbers)
+            piece = MAX_LINE * (min(1 + os.path.getsize(utf8) // 2**24, 4) if memory >= ROOMY_MEMORY else 1)
+            database.execute(f"SET threads = {min(threads, _threads_within(memory, len(layout.kinds), piece))}")
+            parse = Parse(database, utf8, path, layout, spelling, picked, piece)
+            if can_skip(utf8, layout.skip):
+                with suppress(duckdb.Error, OSError):
+                    yield from parse.batches(start_again)
+                    return
+                start_again()
+            # DuckDB stops at mixed line ends, at a line of only spaces, and at quoted lines that look like rows.
+            # On one thread it drops what follows an unclosed quote, so the copy checks for that.
+            parse.path, parse.parallel = os.path.join(folder, "lines"), False
+            with open(parse.path, "w", encoding="utf-8") as copy:
+                copy.write("\n" * layout.skip)
+                copy.writelines(islice(plain_lines(utf8, path, layout.delimiter), layout.skip, None))
+            yield from parse.batches(start_again)
+    except (duckdb.Error, OSError, EOFError, UnicodeError) as error:
+        raise _unparsable(path, error) from None
 
 
 def least_memory(width: int) -> int:
@@ -153,42 +157,53 @@ def least_memory(width: int) -> int:
     return MIN_MEMORY + _COLUMN_MEMORY * width
 
 
-def _threads_within(memory: int, width: int) -> int:
+def _threads_within(memory: int, width: int, piece: int) -> int:
     spare = memory - least_memory(width)
-    return 1 + max(0, spare // (_THREAD_MEMORY + _COLUMN_MEMORY * width))
+    return 1 + max(0, spare // (_THREAD_MEMORY * piece + _COLUMN_MEMORY * width))
 
 
-def _connect() -> "DuckDBPyConnection":
+@contextmanager
+def _connection() -> Iterator["DuckDBPyConnection"]:
+    """One that no other thread is using. It waits for the next file with no threads of its own."""
     import duckdb
 
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config={**offline, "threads": 1, "temp_directory": ""})
-    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    # This optimizer turns a list of spellings into a join, and a join shuffles the rows.
-    database.execute("SET disabled_optimizers = 'in_clause'")
-    return database
+    try:
+        database = _idle.pop()
+    except IndexError:
+        offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        database = duckdb.connect(config={**offline, "threads": 1, "temp_directory": ""})
+        database.execute(
+            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET enable_external_file_cache = false"
+        )
+        # This optimizer turns a list of spellings into a join, and a join shuffles the rows.
+        database.execute("SET disabled_optimizers = 'in_clause'")
+    try:
+        yield database
+    except BaseException:
+        database.close()
+        raise
+    database.execute("SET threads = 1")
+    _idle.append(database)
 
 
-def _as_utf8(path: str, options: CSV, folder: str, rewrite: bool) -> File:
+def _as_utf8(path: str, encoding: str | None, copy: str) -> str:
     """The file itself, or a plain copy. DuckDB knows few codecs, and reads a cut-off gzip without a word."""
     codec = _CODECS.get(os.path.splitext(path)[1].lower())
-    rewrite |= os.sep == "/" and "\\" in os.path.abspath(path)  # DuckDB takes it for a folder separator
-    if not (codec or options.encoding or rewrite):
-        open(path, "rb").close()  # for the system's own message, where it cannot be read
-        return File(os.path.abspath(path), path, options.skip)
+    has_backslash = os.sep == "/" and "\\" in os.path.abspath(path)  # DuckDB takes it for a folder separator
+    if not (codec or encoding or has_backslash):
+        return os.path.abspath(path)
     import lzma
 
-    copy = os.path.join(folder, "text")
     try:
         with (
             lzma.open(path) if codec == "lzma" else pa.input_stream(path, compression=codec) as raw,
-            io.TextIOWrapper(raw, options.encoding or "utf-8") as lines,
+            io.TextIOWrapper(raw, encoding or "utf-8") as lines,
             open(copy, "w", encoding="utf-8", newline="\n") as target,
         ):
             shutil.copyfileobj(lines, target)
     except lzma.LZMAError as error:
         raise OSError(str(error)) from error
-    return File(copy, path, options.skip)
+    return copy
 
 
 def _unparsable(path: str, error: Exception) -> Error:

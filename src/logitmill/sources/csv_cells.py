@@ -1,7 +1,7 @@
 """The SQL that turns CSV cells into numbers, dates and booleans, and the error where it cannot.
 
-DuckDB's own types would read yes/no as booleans, round a late 1.5 in an integer column and apply one
-list of nulls to numbers and text alike. So it parses cells as text, and casts them in the same query.
+DuckDB's own types would round a late 1.5 in an integer column, and apply one list of nulls to numbers and text
+alike. So all but plain numbers are parsed as text, and cast in the same query.
 """
 
 import re
@@ -11,8 +11,10 @@ from logitmill.errors import Error
 from logitmill.sources.csv_kinds import ISO_DATE, LOCAL_DATE, MISSING, SPACES, Kind
 
 
-def literal(value: str) -> str:
-    return "'" + value.replace("'", "''") + "'"
+def literal(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal, value))}]"
+    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)
 
 
 def option(name: str, value: object) -> str:
@@ -25,20 +27,17 @@ def option(name: str, value: object) -> str:
 
 
 def _among(cell: str, values: tuple[str, ...]) -> str:
-    return f"list_contains([{', '.join(map(literal, values))}], {cell})"
+    return f"list_contains({literal(values)}, {cell})"
 
 
 @dataclass(frozen=True)
 class Spelling:
     """How a file writes its values. Each `cell` is an SQL expression of type VARCHAR."""
 
-    nulls: tuple[str, ...]
-    decimal: str
-    thousands: str | None
-    date_format: str | None
-
-    def is_missing(self, cell: str) -> str:
-        return _among(f"trim({cell})", MISSING + self.nulls)
+    nulls: tuple[str, ...] = ()
+    decimal: str = "."
+    thousands: str | None = None
+    date_format: str | None = None
 
     def value(self, cell: str, kind: Kind) -> str:
         """The cell in the widest type of its kind, or NULL where it cannot be read as one."""
@@ -55,15 +54,13 @@ class Spelling:
             value = f"CASE lower(trim({cell})) WHEN 'true' THEN true WHEN 'false' THEN false END"
         return f"if({_among(f'trim({cell})', self.nulls)}, NULL, {value})" if self.nulls else value
 
-    def narrow_value(self, cell: str, value: str, kind: Kind) -> str | None:
-        """The same in the type that is used if it holds the whole column without loss."""
-        if kind is Kind.INTEGER:  # from the text, because a double drops the last digits of a long id
-            return f"if({value} IS NULL, NULL, try_cast({self._plain_number(cell)} AS BIGINT))"
-        return f"{value}::DATE" if kind is Kind.DATE else None
+    def integer(self, cell: str, value: str) -> str:
+        """From the text, because a double drops the last digits of a long id."""
+        return f"if({value} IS NULL, NULL, try_cast({self._plain_number(cell)} AS BIGINT))"
 
     def is_unreadable(self, cell: str, value: str) -> str:
-        # DuckDB's cast would read the age band 18_24 as 1824.
-        return f"if({value} IS NULL, NOT {self.is_missing(cell)}, contains({cell}, '_'))"
+        is_missing = _among(f"trim({cell})", MISSING + self.nulls)
+        return f"if({value} IS NULL, NOT {is_missing}, contains({cell}, '_'))"  # The cast reads 18_24 as 1824.
 
     def _plain_number(self, cell: str) -> str:
         if self.thousands:

@@ -1,5 +1,6 @@
-"""What the cells of a CSV column look like, and so how the column is read."""
+"""What the cells of a CSV column look like. The sniffer calls a column text for one odd cell, so that is checked."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from enum import IntEnum
@@ -25,12 +26,15 @@ class Kind(IntEnum):
     TEXT = 6
 
 
+# The sniffer's other types would read yes and no as booleans, and 10:30 as a time.
+SNIFFED = {"BIGINT": Kind.INTEGER, "DOUBLE": Kind.NUMBER, "DATE": Kind.DATE, "TIMESTAMP": Kind.DATE}
 # As R, NumPy, databases and spreadsheets write a missing value. In a text column these are text.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
 SPACES = " \u00a0\u202f"
 _PLACEHOLDERS = ("?", "-", "--", ".", "*")
 # Wider than what can be cast, so that a column of "1,5" or "$12" is an error and not a category.
-_NUMBER = rf"[-+\x{{2212}}(]?[$€£]? ?(\d+([.,'{SPACES}]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?[-%)$€£]?"
+_SIGNS = "-+\u2212("
+_NUMBER = rf"[{_SIGNS}]?[$€£]? ?(\d+([.,'{SPACES}]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?[-%)$€£]?"
 _TIME = r"([ T]\d\d?:\d\d.*)?"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 ISO_DATE = rf"\d{{4}}[-/]\d\d?[-/]\d\d?{_TIME}"
@@ -38,11 +42,14 @@ LOCAL_DATE = rf"(\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{{4}}|\d\d?[- ]{_
 _FORMS = {Kind.DATE: f"{ISO_DATE}|{LOCAL_DATE}", Kind.NUMBER: _NUMBER, Kind.INTEGER: "[-+]?[0-9]+"}
 
 
-def texts(values: Iterable[str]) -> pa.Array:
+def holds_value(cells: Iterable[str]) -> bool:
+    """Whether any of a few cells is a number, date or boolean."""
+    return any(re.fullmatch("|".join([*_FORMS.values(), "(?i:true|false)"]), cell.strip()) for cell in cells)
+
+
+@lru_cache(16)
+def _value_set(values: tuple[str, ...]) -> pa.Array:
     return Keys.of(value.encode() for value in values).to_arrow().cast(pa.string())
-
-
-_value_set = lru_cache(16)(texts)
 
 
 def is_among(cells: pa.Array, values: tuple[str, ...]) -> pa.Array:

@@ -1,183 +1,187 @@
-"""Where the table lies in a CSV file: its separator, title, header and width."""
+"""Where the table lies in a CSV file. DuckDB's sniffer decides, and is refused where it would lose or misread rows."""
 
 import glob
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, takewhile, zip_longest
-from typing import TYPE_CHECKING
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from logitmill.errors import Error, listed
 from logitmill.sources.csv_cells import Spelling, literal, option
-from logitmill.sources.csv_kinds import Kind, cell_kinds, column_kind, texts
+from logitmill.sources.csv_kinds import MISSING, SNIFFED, Kind, holds_value
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 MAX_LINE = 2**20
-_SAMPLE_CELLS = 30_000  # the sample passes through Python, so it is kept to a few MB
-_SPARE_FIELDS = 8  # beyond the sniffer's count, to see the rows that it thought too long
+_SEPARATORS = ",;|\t"  # Those that the sniffer tries.
+_FEWEST_LINES, _MOST_LINES, _SAMPLE_CHARACTERS = 30, 200, 2**14
+_PADDED = re.compile(rf'([^{_SEPARATORS}]*|"[^"]*")[{_SEPARATORS}]+\n|\n')
 
 
-@dataclass(frozen=True)
-class File:
-    """UTF-8 text for DuckDB to read. `shown` is the user's path, which differs for a temporary copy."""
+def arguments(path: str | Path, **settings: object) -> str:
+    """What DuckDB's reader and sniffer take. The quote is fixed: two apostrophes in a sample would join rows."""
+    fixed = {"quote": '"', "escape": '"', "comment": "", "compression": "none", "hive_partitioning": False}
+    settings = {**fixed, "max_line_size": MAX_LINE, "buffer_size": 2 * MAX_LINE, **settings}
+    named = (f"{name}={literal(value)}" for name, value in settings.items() if value is not None)
+    return ", ".join([literal(glob.escape(str(path))), *named])
 
-    path: str
-    shown: str
-    skip: int | None
 
-    def arguments(self, **more: str | int) -> str:
-        fixed = {"comment": "", "compression": "none", "hive_partitioning": False}
-        sizes = {"max_line_size": MAX_LINE, "buffer_size": 2 * MAX_LINE}
-        settings = {**fixed, **sizes, **({} if self.skip is None else {"skip": self.skip}), **more}
-        named = (f"{k}={literal(v) if isinstance(v, str) else v}" for k, v in settings.items())
-        return ", ".join([literal(glob.escape(self.path)), *named])
+def cells(path: str | Path, delimiter: str, skip: int, types: Sequence[str], **settings: object) -> str:
+    """SQL for the rows, as c0, c1... A row with other fields than these is an error."""
+    columns = ", ".join(f"c{i}: '{type}'" for i, type in enumerate(types))
+    given = arguments(path, delim=delimiter, skip=skip, auto_detect=False, header=False, **settings)
+    return f"FROM read_csv({given}, columns={{{columns}}})"
 
-    def cells(self, delimiter: str, width: int, **more: int) -> str:
-        """SQL for the rows that are not blank, as text c0, c1... An empty cell is '', an absent one NULL."""
-        # The quote is not sniffed: a sample may have none, or two apostrophes that join rows.
-        dialect = {"delim": delimiter, "quote": '"', "escape": '"', "nullstr": "\x01"}
-        arguments = self.arguments(auto_detect=False, header=False, null_padding=True, **dialect, **more)
-        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(width))
-        # Most rows show in their first character that they are not blank.
-        whole_row = f"concat({', '.join(f'c{i}' for i in range(width))})"
-        return (
-            f"FROM read_csv({arguments}, columns={{{columns}}}) "
-            f"WHERE if(c0 > ' ~', true, trim({whole_row}, ' \t') <> '')"
-        )
+
+def _quoted(delimiter: str | None) -> re.Pattern[str]:
+    """A value in quotes. Its group is the closing quote, if there is one."""
+    return re.compile(rf'(?:^|(?<=[{re.escape(delimiter or _SEPARATORS)}])) ?"[^"]*(?:""[^"]*)*("?)')
+
+
+def plain_lines(path: str, shown: str, delimiter: str | None) -> Iterator[str]:
+    """The lines with one kind of end, joined where a quote spans them, and empty if of only spaces or separators."""
+    quoted, blank = _quoted(delimiter), " \t\n" + (delimiter or _SEPARATORS)
+    with open(path, encoding="utf-8-sig") as file:
+        lines = iter(partial(file.readline, MAX_LINE + 1), "")
+        for line in lines:
+            last = line
+            while '"' in line and quoted.findall(last)[-1:] == [""]:
+                line += (more := next(lines, ""))
+                last = '"' + more
+                if not more or len(line) > MAX_LINE:
+                    raise Error(f"{shown} has a quote that is not closed, in the row {line[:80]!r}. Mend that row.")
+            yield line if line.strip(blank) else "\n"
+
+
+def can_skip(path: str, count: int) -> bool:
+    """Whether DuckDB would count so many lines as we do. With mixed ends or odd quotes it skips rows too."""
+    with open(path, encoding="utf-8", newline="") as file:
+        lines = list(islice(file, count + 1))
+    ends = {line[len(line.rstrip("\r\n")) :] for line in lines} - {""}
+    return len(ends) <= 1 and not any(line.count('"') % 2 for line in lines[:count])
 
 
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
-    width: int  # fields that every row must have
-    names: dict[int, str]  # by position; a row index or an empty last column has none
-    above: int  # title and header rows, not counting blank ones
-    sample: list[Counter[int]]  # for each field, the kinds of its first cells
+    skip: int  # The lines above the first row of data.
+    names: Mapping[int, str]  # By position. A row index has none.
+    kinds: Sequence[Kind]  # One for each field.
+    sample: Sequence[Sequence[str]]  # The first rows of data.
 
 
 @dataclass(frozen=True)
-class _Row:
-    cells: list[str]
-    kinds: list[int]
+class Sniffer:
+    database: "DuckDBPyConnection"
+    sample: Path  # Where the file's first lines are put, for DuckDB to read.
+    shown: str
+    spelling: Spelling
+    delimiter: str | None
+    skip: int | None
+    header: bool | None
+    names: Sequence[str] | None
 
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-
-def find_layout(
-    database: "DuckDBPyConnection",
-    file: File,
-    spelling: Spelling,
-    delimiter: str | None,
-    header: bool | None,
-    names: Sequence[str] | None,
-) -> Layout:
-    """The sniffer finds the separator. Its title and header can swallow data, so rows must earn those."""
-    delimiter, rows = _sniff(database, file, spelling, delimiter)
-    width = _usual_width(rows)
-    title = list(takewhile(lambda row: _is_title(row, width), rows[:-1])) if file.skip is None else []
-    first, *body = rows[len(title) :]
-    sample = _count_kinds(body, width)
-    if header is None:
-        header = _is_header(file, first, body, sample, names)
-    if not header:
-        sample = _count_kinds([first, *body], width)
-        if all(len(row.cells) == width for row in title):
-            title, sample = [], _count_kinds(rows, width)  # with no header to end them, they are sparse rows
-    for row in title:
-        if not header and (len(row.cells) > 1 or row.kinds[0] != Kind.TEXT):
+    def layout(self, path: str) -> Layout:
+        lines = self._first_lines(path)
+        delimiter, skip, header, kinds = self._sniff(lines if self.skip is not None else _unpadded(lines))
+        if self._rival(lines[skip:], delimiter) or not self._is_title(lines[: skip + 1], delimiter, len(kinds), header):
+            # One odd row, or decimal commas, can make the sniffer give up all above. Now it must keep the first line.
+            delimiter, skip, header, kinds = self._sniff(lines, ignore_errors=True)
+        if rival := self._rival(lines[skip:], delimiter):
             raise Error(
-                f"{file.shown} starts with {listed(row.cells)}, which may be a title or a damaged row. "
-                f"Give the number of lines above the table with {option('skip', ...)}."
+                f"{self.shown} may have its fields separated by {delimiter!r} or by {rival!r}. Say which with "
+                f"{option('delimiter', rival)}, and pass over any title with {option('skip', ...)}."
+            )
+        self.sample.write_text("\n" * skip + "".join(lines[skip:]), "utf-8")
+        found = self.database.sql(cells(self.sample, delimiter, skip, ["VARCHAR"] * len(kinds))).fetchall()
+        rows = [[(cell or "").strip() for cell in row] for row in found]
+        self._check_header(rows, header)
+        names = self._names(rows, header)
+        # pandas and R write their row labels as a first column with no name.
+        named = {i: name or f"column{i}" for i, name in enumerate(names) if name or i > 0}
+        return Layout(delimiter, skip + header, named, kinds[: len(names)], rows[header:])
+
+    def _first_lines(self, path: str) -> list[str]:
+        lines, rows, characters = [], 0, 0
+        for line in plain_lines(path, self.shown, self.delimiter):
+            lines.append(line)
+            if len(lines) > (self.skip or 0) and line != "\n":
+                rows, characters = rows + 1, characters + len(line)
+            if rows == _MOST_LINES or (rows >= _FEWEST_LINES and characters > _SAMPLE_CHARACTERS):
+                break
+        if not rows:
+            raise Error(f"{self.shown} is empty.")
+        return lines
+
+    def _sniff(self, lines: list[str], **leniency: bool) -> tuple[str, int, bool, list[Kind]]:
+        """The separator, the lines above the table, whether it has a header, and its columns' kinds."""
+        given: dict[str, Any] = {"delim": self.delimiter, "header": self.header, "sample_size": _MOST_LINES}
+        given |= {"nullstr": [*MISSING, *self.spelling.nulls], "auto_type_candidates": list(SNIFFED)}
+        given["decimal_separator"] = self.spelling.decimal
+        start = _first_filled(lines, self.skip or 0)
+        self.sample.write_text("".join(lines[start:]), "utf-8")
+        source = arguments(self.sample, **given, **leniency, skip=None if self.skip is None else 0)
+        query = f"SELECT Delimiter, SkipRows, HasHeader, Columns FROM sniff_csv({source})"
+        [(delimiter, skip, header, columns)] = self.database.sql(query).fetchall()
+        kinds = [SNIFFED.get(column["type"], Kind.TEXT) for column in columns]
+        return delimiter, _first_filled(lines, start + skip), header, kinds
+
+    def _rival(self, table: list[str], delimiter: str) -> str | None:
+        """Another separator, outside quotes, in every row. Where the sniffer found one column, in any row."""
+        if self.delimiter:
+            return None
+        rows = [_quoted(None).sub("", line) if '"' in line else line for line in table if line != "\n"]
+        enough = all if any(delimiter in row for row in rows) else any
+        others = (mark for mark in _SEPARATORS if mark not in (delimiter, self.spelling.decimal))
+        return next((mark for mark in others if enough(mark in row for row in rows)), None)
+
+    def _is_title(self, lines: list[str], delimiter: str, width: int, header: bool) -> bool:
+        """Whether all but the last, which starts the table, are too bare to be rows or another table's header."""
+        if self.skip is not None:
+            return True
+        *rows, first = [_fields(line, delimiter) for line in lines if line != "\n"]
+        if not header:
+            return all(len(row) == 1 and not holds_value(row) for row in rows)
+        filled = ([cell for cell in row if cell] for row in rows)
+        return all(len(row) == 1 or (2 * len(row) <= width and not set(row) <= set(first)) for row in filled)
+
+    def _check_header(self, rows: list[list[str]], header: bool) -> None:
+        first, *body = rows
+        if self.header is not None or (header and first == list(self.names or ())):
+            return
+        is_like_data = holds_value(first) or all(any(row[i] == cell for row in body) for i, cell in enumerate(first))
+        # Data taken for a header shows when the label is not found, unless `names` covers it up.
+        if header == is_like_data or (header and self.names):
+            raise Error(
+                f"{self.shown} starts with {listed(first)}, which may be column names or data. "
+                f"For names, use {option('header', True)}. For data, use {option('header', False)}."
             )
 
-    cells = first.cells if header else [f"column{i}" for i in range(width)]
-    if names is not None:
-        cells = list(names)
-    elif header and len(cells) > 1 and not cells[-1]:
-        cells = cells[:-1]
-        cells += [""] * any(any(row.cells[len(cells) :]) for row in body)
-    # Rows may end in a separator, which is no column.
-    if len(cells) > width or (len(cells) < width and sample[-1].total() > sample[-1][Kind.EMPTY]):
-        raise Error(
-            f"{file.shown} has rows of {width} fields, but {len(cells)} column names: {listed(cells)}. "
-            f"Check {option('delimiter', ...)}, {option('skip', ...)} and {option('names', ...)}."
-        )
-    # pandas and R write their row labels as a first column with no name.
-    named = {i: name or f"column{i}" for i, name in enumerate(cells) if name or i > 0}
-    return Layout(delimiter, len(cells), named, len(title) + header, sample)
+    def _names(self, rows: list[list[str]], header: bool) -> Sequence[str]:
+        width = len(rows[0])
+        filled = next((n for n in range(width, 0, -1) if any(row[n - 1] for row in rows)), 1)  # Rows may end in ",".
+        names = self.names or (rows[0][:filled] if header else [f"column{i}" for i in range(width)])
+        if not filled <= len(names) <= width:
+            raise Error(
+                f"{self.shown} has rows of {width} fields, but {len(names)} column names: {listed(names)}. "
+                f"Check {option('delimiter', ...)}, {option('skip', ...)} and {option('names', ...)}."
+            )
+        return names
 
 
-def _sniff(
-    database: "DuckDBPyConnection", file: File, spelling: Spelling, delimiter: str | None
-) -> tuple[str, list[_Row]]:
-    """The separator, and the first rows."""
-    given: dict[str, str | int] = {"delim": delimiter} if delimiter else {}
-    # Told to ignore odd rows, the sniffer trusts the first line, so decimal commas do not mislead it.
-    # A title does, and the strict sniffer sees past that. A title and ragged rows take padding.
-    for leniency in ({"ignore_errors": True}, {}, {"null_padding": True}):
-        arguments = file.arguments(**given, **leniency, all_varchar=True, sample_size=2048)
-        query = f"SELECT Delimiter, len(Columns) FROM sniff_csv({arguments})"
-        [(found, fields)] = database.sql(query).fetchall()
-        rows = _first_rows(database, file, spelling, found, fields + _SPARE_FIELDS)
-        if not rows:
-            raise Error(f"{file.shown} is empty.")
-        if 1 < _usual_width(rows) <= fields + 1:
-            break
-    return found, rows
+def _fields(line: str, delimiter: str) -> list[str]:
+    return _quoted(delimiter).sub(lambda value: value[0].replace(delimiter, " "), line).strip("\n").split(delimiter)
 
 
-def _usual_width(rows: list[_Row]) -> int:
-    widths = Counter(len(row.cells) for row in rows)
-    return max(widths, key=lambda width: (widths[width], width))
+def _first_filled(lines: list[str], start: int) -> int:
+    return next((i for i in range(start, len(lines)) if lines[i] != "\n"), start)
 
 
-def _first_rows(
-    database: "DuckDBPyConnection", file: File, spelling: Spelling, delimiter: str, width: int
-) -> list[_Row]:
-    source = file.cells(delimiter, width, strict_mode=False, parallel=False)
-    found = database.sql(f"{source} LIMIT {max(50, _SAMPLE_CELLS // width)}").fetchall()
-    rows = [[cell.strip() for cell in row if cell is not None] for row in found]
-    kinds = iter(cell_kinds(texts(chain(*rows)), spelling.nulls, spelling.date_format).tolist())
-    return [_Row(cells, list(islice(kinds, len(cells)))) for cells in rows]
-
-
-def _count_kinds(rows: list[_Row], width: int) -> list[Counter[int]]:
-    columns = zip_longest(*(row.kinds[:width] for row in rows), [Kind.EMPTY] * width, fillvalue=Kind.EMPTY)
-    return [Counter(column) for column in columns]
-
-
-def _is_title(row: _Row, width: int) -> bool:
-    """Whether a row is too bare to be the header. Spreadsheets pad a title to the table's width."""
-    if len(row.cells) < width:
-        return len(row.cells) == 1 or 2 * row.filled <= width
-    return width > 2 and row.filled == 1
-
-
-def _is_header(
-    file: File, first: _Row, body: list[_Row], sample: list[Counter[int]], names: Sequence[str] | None
-) -> bool:
-    if names is not None and first.cells == list(names):
-        return True
-    over_values = [
-        kind
-        for kind, seen in zip(first.kinds, sample, strict=False)
-        if column_kind(seen) not in (Kind.TEXT, Kind.EMPTY) and kind > Kind.PLACEHOLDER
-    ]
-    recurs = [any(row.cells[i : i + 1] == [cell] for row in body) for i, cell in enumerate(first.cells)]
-    if over_values:
-        words = over_values.count(Kind.TEXT)
-        # Data taken for a header shows when the label is not found, unless `names` covers it up.
-        if words == 0 or (words == len(over_values) and not (names and any(recurs))):
-            return words > 0
-    elif all(recurs) or (not body and any(Kind.INTEGER <= kind <= Kind.BOOLEAN for kind in first.kinds)):
-        return False
-    elif names is None and all(kind in (Kind.TEXT, Kind.EMPTY) for kind in first.kinds):
-        return True
-    raise Error(
-        f"{file.shown} starts with {listed(first.cells)}, which may be column names or data. "
-        f"For names, use {option('header', True)}. For data, use {option('header', False)}."
-    )
+def _unpadded(lines: list[str]) -> list[str]:
+    """Spreadsheets pad a title with separators, and the sniffer would take that for the header."""
+    count = next((i for i, line in enumerate(lines) if not _PADDED.fullmatch(line)), 0)
+    return [line.rstrip(_SEPARATORS + "\n") + "\n" for line in lines[:count]] + lines[count:]
