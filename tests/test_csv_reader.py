@@ -350,6 +350,24 @@ def test_public_tables_need_no_options(name, options):
     assert read_file(SHARED / name).to_pydict() == expected
 
 
+def test_files_are_read_side_by_side_and_after_a_fork(tmp_path):
+    (tmp_path / "data.csv").write_text(CLEAN)
+    script = """
+import os
+from concurrent.futures import ThreadPoolExecutor
+from logitmill.sources.csv import CSV, read_csv
+def ages(_=None):
+    wanted = dict(columns=list, text=(), numbers=(), memory=2**30, threads=2, start_again=int)
+    return [batch["age"].to_pylist() for batch in read_csv("data.csv", CSV("data.csv"), **wanted)]
+with ThreadPoolExecutor(3) as pool:
+    assert list(pool.map(ages, range(12))) == [[[34, 51, 29]]] * 12
+child = os.fork()
+assert ages() == [[34, 51, 29]]
+assert not child or os.waitpid(child, 0)[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=60)
+
+
 def test_duckdb_may_not_download_extensions():
     with _connection() as database:
         query = "SELECT current_setting('autoinstall_known_extensions'), current_setting('autoload_known_extensions')"

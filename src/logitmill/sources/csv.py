@@ -4,10 +4,9 @@ import codecs
 import io
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,7 +16,8 @@ import pyarrow as pa
 
 from logitmill.errors import Error
 from logitmill.sources.csv_cells import Spelling, option
-from logitmill.sources.csv_layout import MAX_LINE, Sniffer, can_skip, plain_lines
+from logitmill.sources.csv_layout import Sniffer
+from logitmill.sources.csv_lines import CODECS, MAX_LINE, as_utf8, can_skip, plain_lines
 from logitmill.sources.csv_parse import Parse, pick_columns
 
 if TYPE_CHECKING:
@@ -27,12 +27,11 @@ MIN_MEMORY = 112 * 2**20
 """What reading a file of a few dozen columns on one thread adds to the process, DuckDB's code included."""
 
 ROOMY_MEMORY = 512 * 2**20
-"""With this much, a large file is read in larger pieces."""
+"""With this much, a large file is read in larger pieces, and DuckDB stays open for the next."""
 
 _THREAD_MEMORY = 16  # times the bytes of a piece
 _COLUMN_MEMORY = 2**17  # for each thread: DuckDB keeps 2,048 values for every step of an expression
 _EXTENSIONS = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".test", ".train")
-_CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "lzma"}
 _idle: list["DuckDBPyConnection"] = []  # Starting one takes longer than reading a small file.
 
 
@@ -101,7 +100,7 @@ def _is_encoding(name: str) -> bool:
 def is_csv(path: str) -> bool:
     """Whether the name is that of a delimited text file, plain or compressed."""
     stem, extension = os.path.splitext(path.lower())
-    return (stem if extension in _CODECS else stem + extension).endswith(_EXTENSIONS)
+    return (stem if extension in CODECS else stem + extension).endswith(_EXTENSIONS)
 
 
 def read_csv(
@@ -127,13 +126,14 @@ def read_csv(
     spelling = Spelling(
         tuple(null.strip() for null in nulls), options.decimal or ".", options.thousands, options.date_format
     )
+    is_roomy = memory >= ROOMY_MEMORY
     try:
-        with tempfile.TemporaryDirectory(prefix="logitmill-csv-") as folder, _connection() as database:
-            utf8 = _as_utf8(path, options.encoding, os.path.join(folder, "text"))
+        with tempfile.TemporaryDirectory(prefix="logitmill-csv-") as folder, _connection(keep=is_roomy) as database:
+            utf8 = as_utf8(path, options.encoding, os.path.join(folder, "text"))
             given = options.delimiter, options.skip, options.header, options.names
             layout = Sniffer(database, Path(folder, "sample"), path, spelling, *given).layout(utf8)
             picked = pick_columns(path, layout, columns(list(layout.names.values())), text, numbers)
-            piece = MAX_LINE * (min(1 + os.path.getsize(utf8) // 2**24, 4) if memory >= ROOMY_MEMORY else 1)
+            piece = MAX_LINE * (min(1 + os.path.getsize(utf8) // 2**24, 4) if is_roomy else 1)
             database.execute(f"SET threads = {min(threads, _threads_within(memory, len(layout.kinds), piece))}")
             parse = Parse(database, utf8, path, layout, spelling, picked, piece)
             if can_skip(utf8, layout.skip):
@@ -163,8 +163,8 @@ def _threads_within(memory: int, width: int, piece: int) -> int:
 
 
 @contextmanager
-def _connection() -> Iterator["DuckDBPyConnection"]:
-    """One that no other thread is using. It waits for the next file with no threads of its own."""
+def _connection(keep: bool = False) -> Iterator["DuckDBPyConnection"]:
+    """One that no other thread is using. If kept, it waits for the next file."""
     import duckdb
 
     try:
@@ -172,38 +172,24 @@ def _connection() -> Iterator["DuckDBPyConnection"]:
     except IndexError:
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         database = duckdb.connect(config={**offline, "threads": 1, "temp_directory": ""})
-        database.execute(
-            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET enable_external_file_cache = false"
-        )
+        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         # This optimizer turns a list of spellings into a join, and a join shuffles the rows.
-        database.execute("SET disabled_optimizers = 'in_clause'")
-    try:
-        yield database
-    except BaseException:
-        database.close()
-        raise
-    database.execute("SET threads = 1")
-    _idle.append(database)
+        database.execute("SET disabled_optimizers = 'in_clause'; SET enable_external_file_cache = false")
+    with ExitStack() as stack:
+        yield stack.enter_context(database)
+        if keep:
+            database.execute("SET threads = 1")
+            _idle.append(database)
+            stack.pop_all()
 
 
-def _as_utf8(path: str, encoding: str | None, copy: str) -> str:
-    """The file itself, or a plain copy. DuckDB knows few codecs, and reads a cut-off gzip without a word."""
-    codec = _CODECS.get(os.path.splitext(path)[1].lower())
-    has_backslash = os.sep == "/" and "\\" in os.path.abspath(path)  # DuckDB takes it for a folder separator
-    if not (codec or encoding or has_backslash):
-        return os.path.abspath(path)
-    import lzma
+def _close_idle() -> None:
+    with suppress(IndexError):
+        while True:
+            _idle.pop().close()
 
-    try:
-        with (
-            lzma.open(path) if codec == "lzma" else pa.input_stream(path, compression=codec) as raw,
-            io.TextIOWrapper(raw, encoding or "utf-8") as lines,
-            open(copy, "w", encoding="utf-8", newline="\n") as target,
-        ):
-            shutil.copyfileobj(lines, target)
-    except lzma.LZMAError as error:
-        raise OSError(str(error)) from error
-    return copy
+
+os.register_at_fork(before=_close_idle)  # A child would have DuckDB's locks, but not its threads.
 
 
 def _unparsable(path: str, error: Exception) -> Error:
@@ -215,7 +201,7 @@ def _unparsable(path: str, error: Exception) -> Error:
         )
     # DuckDB goes on to suggest its own options, which users cannot pass.
     cause = re.split(r"Possible (?:fix|Solution)|The search space|\n\n  file =", message)[0]
-    cause = repr(" ".join(cause.split())[:400])
+    cause = "its first rows do not make a table." if "when sniffing" in cause else repr(" ".join(cause.split())[:400])
     if "CSV" not in message:
         return Error(f"Cannot read {path}: {cause}")
     return Error(

@@ -2,24 +2,21 @@
 
 import glob
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from logitmill.errors import Error, listed
 from logitmill.sources.csv_cells import Spelling, literal, option
 from logitmill.sources.csv_kinds import MISSING, SNIFFED, Kind, holds_value
+from logitmill.sources.csv_lines import MAX_LINE, SEPARATORS, plain_lines, quoted_value
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-MAX_LINE = 2**20
-_SEPARATORS = ",;|\t"  # Those that the sniffer tries.
 _FEWEST_LINES, _MOST_LINES, _SAMPLE_CHARACTERS = 30, 200, 2**14
-_PADDED = re.compile(rf'([^{_SEPARATORS}]*|"[^"]*")[{_SEPARATORS}]+\n|\n')
+_PADDED = re.compile(rf'([^{SEPARATORS}]*|"[^"]*")[{SEPARATORS}]+\n|\n')
 
 
 def arguments(path: str | Path, **settings: object) -> str:
@@ -35,34 +32,6 @@ def cells(path: str | Path, delimiter: str, skip: int, types: Sequence[str], **s
     columns = ", ".join(f"c{i}: '{type}'" for i, type in enumerate(types))
     given = arguments(path, delim=delimiter, skip=skip, auto_detect=False, header=False, **settings)
     return f"FROM read_csv({given}, columns={{{columns}}})"
-
-
-def _quoted(delimiter: str | None) -> re.Pattern[str]:
-    """A value in quotes. Its group is the closing quote, if there is one."""
-    return re.compile(rf'(?:^|(?<=[{re.escape(delimiter or _SEPARATORS)}])) ?"[^"]*(?:""[^"]*)*("?)')
-
-
-def plain_lines(path: str, shown: str, delimiter: str | None) -> Iterator[str]:
-    """The lines with one kind of end, joined where a quote spans them, and empty if of only spaces or separators."""
-    quoted, blank = _quoted(delimiter), " \t\n" + (delimiter or _SEPARATORS)
-    with open(path, encoding="utf-8-sig") as file:
-        lines = iter(partial(file.readline, MAX_LINE + 1), "")
-        for line in lines:
-            last = line
-            while '"' in line and quoted.findall(last)[-1:] == [""]:
-                line += (more := next(lines, ""))
-                last = '"' + more
-                if not more or len(line) > MAX_LINE:
-                    raise Error(f"{shown} has a quote that is not closed, in the row {line[:80]!r}. Mend that row.")
-            yield line if line.strip(blank) else "\n"
-
-
-def can_skip(path: str, count: int) -> bool:
-    """Whether DuckDB would count so many lines as we do. With mixed ends or odd quotes it skips rows too."""
-    with open(path, encoding="utf-8", newline="") as file:
-        lines = list(islice(file, count + 1))
-    ends = {line[len(line.rstrip("\r\n")) :] for line in lines} - {""}
-    return len(ends) <= 1 and not any(line.count('"') % 2 for line in lines[:count])
 
 
 @dataclass(frozen=True)
@@ -134,9 +103,9 @@ class Sniffer:
         """Another separator, outside quotes, in every row. Where the sniffer found one column, in any row."""
         if self.delimiter:
             return None
-        rows = [_quoted(None).sub("", line) if '"' in line else line for line in table if line != "\n"]
+        rows = [quoted_value(None).sub("", line) if '"' in line else line for line in table if line != "\n"]
         enough = all if any(delimiter in row for row in rows) else any
-        others = (mark for mark in _SEPARATORS if mark not in (delimiter, self.spelling.decimal))
+        others = (mark for mark in SEPARATORS if mark not in (delimiter, self.spelling.decimal))
         return next((mark for mark in others if enough(mark in row for row in rows)), None)
 
     def _is_title(self, lines: list[str], delimiter: str, width: int, header: bool) -> bool:
@@ -162,8 +131,8 @@ class Sniffer:
             )
 
     def _names(self, rows: list[list[str]], header: bool) -> Sequence[str]:
-        width = len(rows[0])
-        filled = next((n for n in range(width, 0, -1) if any(row[n - 1] for row in rows)), 1)  # Rows may end in ",".
+        width = len(rows[0])  # Rows may end in a separator, which is no column.
+        filled = next((n for n in range(width, 0, -1) if any(row[n - 1] for row in rows)), 1)
         names = self.names or (rows[0][:filled] if header else [f"column{i}" for i in range(width)])
         if not filled <= len(names) <= width:
             raise Error(
@@ -174,7 +143,9 @@ class Sniffer:
 
 
 def _fields(line: str, delimiter: str) -> list[str]:
-    return _quoted(delimiter).sub(lambda value: value[0].replace(delimiter, " "), line).strip("\n").split(delimiter)
+    return (
+        quoted_value(delimiter).sub(lambda value: value[0].replace(delimiter, " "), line).strip("\n").split(delimiter)
+    )
 
 
 def _first_filled(lines: list[str], start: int) -> int:
@@ -184,4 +155,4 @@ def _first_filled(lines: list[str], start: int) -> int:
 def _unpadded(lines: list[str]) -> list[str]:
     """Spreadsheets pad a title with separators, and the sniffer would take that for the header."""
     count = next((i for i, line in enumerate(lines) if not _PADDED.fullmatch(line)), 0)
-    return [line.rstrip(_SEPARATORS + "\n") + "\n" for line in lines[:count]] + lines[count:]
+    return [line.rstrip(SEPARATORS + "\n") + "\n" for line in lines[:count]] + lines[count:]

@@ -14,7 +14,8 @@ from logitmill.encoding import arrow
 from logitmill.errors import Error, no_such_column
 from logitmill.sources.csv_cells import Spelling, option
 from logitmill.sources.csv_kinds import MISSING, Kind, cell_kinds, column_kind, is_among
-from logitmill.sources.csv_layout import MAX_LINE, Layout, cells
+from logitmill.sources.csv_layout import Layout, cells
+from logitmill.sources.csv_lines import MAX_LINE
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -49,7 +49,9 @@ class _SpooledShard:
         return len(self.span)
 
     def costs(self) -> Costs:
-        return Costs(*[sum(4 * part.nbytes + 1000 * len(self.schema) for part in self.parts)] * 4)
+        loaded = sum(part.nbytes + 1000 * len(self.schema) for part in self.parts)
+        own = loaded * self.rows // sum(part.rows for part in self.parts)
+        return Costs(*[loaded + 3 * own] * 4)
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
         tables = [restored(part.held) for part in self.parts]

@@ -1,0 +1,65 @@
+"""A CSV file as text that DuckDB reads whole: UTF-8 and, where it would stumble, with plain lines."""
+
+import io
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+
+from logitmill.errors import Error
+
+MAX_LINE = 2**20
+SEPARATORS = ",;|\t"  # Those that the sniffer tries.
+CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "lzma"}
+
+
+def as_utf8(path: str, encoding: str | None, copy: str) -> str:
+    """The file itself, or a plain copy. DuckDB knows few codecs, and reads a cut-off gzip without a word."""
+    codec = CODECS.get(os.path.splitext(path)[1].lower())
+    has_backslash = os.sep == "/" and "\\" in os.path.abspath(path)  # DuckDB takes it for a folder separator
+    if not (codec or encoding or has_backslash):
+        return os.path.abspath(path)
+    import lzma
+
+    try:
+        with (
+            lzma.open(path) if codec == "lzma" else pa.input_stream(path, compression=codec) as raw,
+            io.TextIOWrapper(raw, encoding or "utf-8") as lines,
+            open(copy, "w", encoding="utf-8", newline="\n") as target,
+        ):
+            shutil.copyfileobj(lines, target)
+    except lzma.LZMAError as error:
+        raise OSError(str(error)) from error
+    return copy
+
+
+def quoted_value(delimiter: str | None) -> re.Pattern[str]:
+    """A value in quotes. Its group is the closing quote, if there is one."""
+    return re.compile(rf'(?:^|(?<=[{re.escape(delimiter or SEPARATORS)}])) ?"[^"]*(?:""[^"]*)*("?)')
+
+
+def plain_lines(path: str, shown: str, delimiter: str | None) -> Iterator[str]:
+    """The lines with one kind of end, joined where a quote spans them, and empty if of only spaces or separators."""
+    quoted, blank = quoted_value(delimiter), " \t\n" + (delimiter or SEPARATORS)
+    with open(path, encoding="utf-8-sig") as file:
+        lines = iter(partial(file.readline, MAX_LINE + 1), "")
+        for line in lines:
+            last = line
+            while '"' in line and quoted.findall(last)[-1:] == [""]:
+                line += (more := next(lines, ""))
+                last = '"' + more
+                if not more or len(line) > MAX_LINE:
+                    raise Error(f"{shown} has a quote that is not closed, in the row {line[:80]!r}. Mend that row.")
+            yield line if line.strip(blank) else "\n"
+
+
+def can_skip(path: str, count: int) -> bool:
+    """Whether DuckDB would count so many lines as we do. With mixed ends or odd quotes it skips rows too."""
+    with open(path, encoding="utf-8", newline="") as file:
+        lines = list(islice(file, count + 1))
+    ends = {line[len(line.rstrip("\r\n")) :] for line in lines} - {""}
+    return len(ends) <= 1 and not any(line.count('"') % 2 for line in lines[:count])
