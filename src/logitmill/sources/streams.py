@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,9 @@ class _SpooledShard:
         yield Chunk(columns, self.span, self.locate)
 
     def _column(self, tables: list[dict[str, pa.Array]], name: str) -> pa.Array:
-        conformed = (types.conform(pa.chunked_array([table[name]]), self.schema[name]) for table in tables)
+        # Parts of one type, which is usually all of them, are conformed in one call.
+        runs = groupby((table[name] for table in tables), lambda array: array.type)
+        conformed = (types.conform(pa.chunked_array(list(run), kind), self.schema[name]) for kind, run in runs)
         whole = pa.chunked_array([chunk for column in conformed for chunk in column.chunks])
         return arrow.single(whole.slice(self.offset, self.rows))
 
