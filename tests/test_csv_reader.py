@@ -363,7 +363,9 @@ with ThreadPoolExecutor(3) as pool:
     assert list(pool.map(ages, range(12))) == [[[34, 51, 29]]] * 12
 child = os.fork()
 assert ages() == [[34, 51, 29]]
-assert not child or os.waitpid(child, 0)[1] == 0
+if not child:
+    os._exit(0)  # As multiprocessing does.
+assert os.waitpid(child, 0)[1] == 0
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=60)
 
