@@ -15,7 +15,7 @@ CACHED_VALUES = 100_000  # A transpose is several times faster in blocks that st
 def open_parquet(path: Path) -> pq.ParquetFile:
     """Strings are read as dictionaries."""
     strings = [field.name for field in pq.read_schema(path) if pa.types.is_string(field.type)]
-    return pq.ParquetFile(path, read_dictionary=strings, pre_buffer=False)
+    return pq.ParquetFile(path, read_dictionary=strings, pre_buffer=False, memory_map=True)
 
 
 def feature_names(path: Path) -> list[str]:
@@ -29,7 +29,7 @@ def load_dense(path: Path, order: str, dtype: type = np.float32) -> tuple[np.nda
 
     def fill(group: int) -> None:
         row = starts[group]
-        for batch in pq.ParquetFile(path, metadata=metadata, pre_buffer=False).iter_batches(
+        for batch in pq.ParquetFile(path, metadata=metadata, pre_buffer=False, memory_map=True).iter_batches(
             row_groups=[group], use_threads=False
         ):
             rows = slice(row, row + len(batch))

@@ -50,7 +50,7 @@ def descend(X: np.ndarray, y: np.ndarray, learning_rate: float, steps: int) -> D
 
 def descend_streamed(path: Path, label: str, learning_rate: float, steps: int, dtype: type = np.float32) -> Descent:
     """On a Parquet file, which every step reads again in pyarrow's batches."""
-    file = pq.ParquetFile(path, pre_buffer=False)
+    file = pq.ParquetFile(path, pre_buffer=False, memory_map=True)
     names = [name for name in file.schema_arrow.names if name != label]
 
     def batches() -> Iterable[tuple[np.ndarray, np.ndarray]]:

@@ -4,11 +4,13 @@ import contextlib
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO
 
 from logitmill.errors import Error
 
 Path = str | os.PathLike[str]
+_WORTH_SAVING = 4 << 20  # Bytes.
 
 
 def _cannot_write(path: Path, reason: object) -> Error:
@@ -82,3 +84,22 @@ def atomic(path: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
             commit()
     except OSError as error:
         raise _cannot_write(path, error.strerror or error) from error
+
+
+@contextlib.contextmanager
+def saving_alongside(file: IO[bytes]) -> Iterator[Callable[[], None]]:
+    """A function to call as a long file grows. The disk then works alongside, and little is left for the end."""
+    latest: Future[None] | None = None
+    saved = 0
+
+    def start_saving() -> None:
+        nonlocal latest, saved
+        if file.tell() >= saved + _WORTH_SAVING and (latest is None or latest.done()):
+            if latest is not None:
+                latest.result()  # A fault of the disk is reported only once.
+            latest, saved = pool.submit(os.fsync, file.fileno()), file.tell()
+
+    with ThreadPoolExecutor(1, "logitmill") as pool:
+        yield start_saving
+    if latest is not None:
+        latest.result()

@@ -6,12 +6,14 @@ import mmap
 import os
 from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 
 from logitmill.sources.blocks import release_idle
 
 _TRIM_AT, _SHED_AT = 0.85, 0.92  # Shares of the limit. The rest is for what is allocated between two looks.
 _LEAST_GROWTH = 0.02  # Since the last trim, for another to be worth its time.
+_LARGEST_KEPT_BLOCK = 16 << 20
 
 
 def resident() -> int:
@@ -32,6 +34,11 @@ def trim() -> None:
     pa.default_memory_pool().release_unused()
     with contextlib.suppress(AttributeError):  # Only glibc has it, or needs it.
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands back what is freed, and new pages are slow, unless it has once seen a large block freed."""
+    np.empty(_LARGEST_KEPT_BLOCK, np.uint8)
 
 
 class Ceiling:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from logitmill.encoding.batch import Batch
 from logitmill.encoding.rows import Chunk, Rows
 from logitmill.engine.budget import Needs, Plan, make_plan, too_small
-from logitmill.engine.ceiling import Ceiling, trim
+from logitmill.engine.ceiling import Ceiling, keep_freed_memory, trim
 from logitmill.engine.monitor import Monitor
 from logitmill.engine.store import Entry, Store
 from logitmill.engine.threads import Check, in_order
@@ -25,6 +25,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 SCAN_DEPTH = 4  # Results that a reader may hold while it waits for its turn.
+_ROOM_TO_SPARE = 1024 * MIB
 _CHECKING_SHARE = 0.05  # Of the time, at most, goes on asking whether files that are cached have changed.
 
 
@@ -130,6 +131,8 @@ class Dataset:
         if not (plan.is_roomy or during_pass):
             trim()
         self.plan = plan
+        if len(self.shards) > 1 and plan.cache > _ROOM_TO_SPARE and not self._is_tight:
+            keep_freed_memory()
 
     def hold_ceiling(self) -> None:
         self.ceiling.hold(self.store.shed)
@@ -147,6 +150,12 @@ class Dataset:
     @property
     def _threads(self) -> int:
         return self.plan.rereaders if len(self.store.shards) == len(self.shards) else self.plan.threads
+
+    @property
+    def _is_tight(self) -> bool:
+        """Whether the limit is near enough to need watching."""
+        held = self.rows * self.source.row_bytes if self._keeps else self.plan.threads * self.plan.reader
+        return self.plan.cache - 4 * held < self.limit / 2
 
     @property
     def _is_only_pass(self) -> bool:
@@ -171,7 +180,7 @@ class Dataset:
                 self.hold_ceiling()
 
         shard, plan = self.shards[number], self.plan
-        is_tight = plan.cache - 4 * self.rows * self.source.row_bytes < self.limit / 2
+        is_tight = self._is_tight
         if plan.is_roomy:  # Then Arrow's own threads decode, and there is one for each core.
             parallel = self._most_threads > len(self.shards) and self._most_threads >= pa.cpu_count()
         else:
@@ -239,7 +248,8 @@ class Dataset:
         self.begin_pass()
         numbers = range(len(self.shards)) if order is None else order
         tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
-        return in_order(tasks, self._threads if reads_ahead and self.rows > self.batch_rows else 1, SCAN_DEPTH)
+        threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
+        return in_order(tasks, threads, SCAN_DEPTH, ahead=threads // 2 * 2 * (not self._is_tight))
 
 
 def _by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:

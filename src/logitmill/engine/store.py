@@ -18,6 +18,7 @@ from logitmill.sources.spool import Filed, Spool, packed
 _ARRAY_OVERHEAD = 400
 _WRITE_CAUTION = 2  # Writes slow down as they go on, and threads wait for each other's.
 _FASTEST_WRITE = 1e-9  # Seconds a byte, measured over gigabytes. One small write finds warm pages, and flatters.
+_FASTEST_READ = 0.3e-9  # Likewise: one small read stays in the processor's cache.
 
 
 @dataclass
@@ -152,7 +153,7 @@ class Store:
         write, read = self._disk_seconds or (math.inf, math.inf)
         timings = self._decode_seconds.copy()  # The first ones are of cold memory, so they are not trusted.
         decode = min(timings) if len(timings) > 2 or (timings and self.is_rereading) else 0.0
-        return _WRITE_CAUTION * max(write, _FASTEST_WRITE) < self.passes_to_come * (decode - read)
+        return _WRITE_CAUTION * max(write, _FASTEST_WRITE) < self.passes_to_come * (decode - max(read, _FASTEST_READ))
 
     def spill(self, item: Any) -> Filed | None:
         """Write an item to disk, unless that would take more than half of the space, or fails."""

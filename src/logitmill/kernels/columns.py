@@ -12,7 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logitmill.kernels.compiling import inlined, routine
-from logitmill.kernels.simd import LANES, Pointer, if_equal, load, load_every, pointer, prefetch, splat, store
+from logitmill.kernels.simd import (
+    LANES,
+    Pointer,
+    if_equal,
+    load,
+    load_every,
+    load_four,
+    pointer,
+    prefetch,
+    row,
+    splat,
+    store,
+)
 
 Array: TypeAlias = NDArray[Any]
 
@@ -113,6 +125,36 @@ def read_numbers(line: Pointer, start: int, count: int, shift: float, fill: floa
         for i in range(0, count, LANES):
             value = load(out, i)
             store(out, i, if_equal(value, value, 0.0, 1.0) - shift)
+
+
+@inlined
+def _transpose(values: Pointer, step: int, count: int, shifts: Pointer, out: Array, at: int) -> None:
+    ahead, first, second, third, fourth = count * step, row(out, 0), row(out, 1), row(out, 2), row(out, 3)
+    for i in range(0, count, LANES):
+        for lane in range(LANES):
+            prefetch(values, ahead + (i + lane) * step)
+        a, b, c, d = load_four(values, i, step)
+        store(first, at + i, a - shifts[0])
+        store(second, at + i, b - shifts[1])
+        store(third, at + i, c - shifts[2])
+        store(fourth, at + i, d - shifts[3])
+
+
+@routine
+def read_four(lines: Array, start: int, count: int, shifts: Pointer, out: Array, at: int) -> bool:
+    """`read_numbers` of the first four lines into out[:4, at:], if they lie side by side in a matrix of floats."""
+    if len(lines) < 4 or count % LANES or lines[0, KIND] > FLOAT64:
+        return False
+    address, stride, size = lines[0, ADDRESS], lines[0, STRIDE], 4 if lines[0, KIND] == FLOAT32 else 8
+    for k in range(4):
+        is_alike = lines[k, KIND] == lines[0, KIND] and lines[k, STRIDE] == stride and lines[k, DETAIL] == COMPLETE
+        if not (is_alike and lines[k, ADDRESS] == address + k * size and stride > size):
+            return False
+    if size == 4:
+        _transpose(pointer(address + start * stride, np.float32), stride >> 2, count, shifts, out, at)
+    else:
+        _transpose(pointer(address + start * stride, np.float64), stride >> 3, count, shifts, out, at)
+    return True
 
 
 @inlined

@@ -77,10 +77,10 @@ def tile_loss(
 ) -> float:
     """The weighted loss of one model, coef[outputs, slots], on a tile. Fills `work`.
 
-    `keeps` asks for a binary model's probabilities too.
+    `keeps` is for scoring: it asks for a binary model's probabilities too, and says that no gradient follows.
     """
     for k in range(len(coef)):
-        find_margins(tile, count, row(coef, k), row(work[MARGIN], k))
+        find_margins(tile, count, row(coef, k), row(work[MARGIN], k), keeps)
     if len(coef) == 1:
         return _bernoulli(tile, weight, zero_or_one, count, work, keeps)
     return _softmax(row(tile.numbers, LABEL), weight, len(coef), count, work)

@@ -22,6 +22,7 @@ from logitmill.kernels.simd import (
 from logitmill.kernels.tiles import GROUP, OFFSET, PITCH, Tile
 
 # Each of the two products fetches half of the next tile, so memory is busy during the arithmetic.
+# Margins that are found `alone` fetch all of it.
 
 
 @inlined
@@ -35,15 +36,19 @@ def _group(entry: Pointer, dtype: Any) -> tuple[Pointer, Pointer, Pointer, Point
 
 
 @inlined
-def _add_columns(tile: Tile, kind: int, dtype: Any, count: int, coef: Pointer, margin: Pointer) -> None:
+def _add_columns(tile: Tile, kind: int, dtype: Any, count: int, coef: Pointer, margin: Pointer, alone: bool) -> None:
     for place in range(0, tile.counts[kind], GROUP):
         entry = row(tile.dense[kind], place)
         a, b, c, d = _group(entry, dtype)
         wa, wb, wc, wd = coef[entry[1]], coef[entry[4]], coef[entry[7]], coef[entry[10]]
         next_a, next_b = pointer(entry[0] + entry[2], dtype), pointer(entry[3] + entry[5], dtype)
+        next_c, next_d = pointer(entry[6] + entry[8], dtype), pointer(entry[9] + entry[11], dtype)
         for i in range(0, count, LANES):
             prefetch(next_a, i)
             prefetch(next_b, i)
+            if alone:
+                prefetch(next_c, i)
+                prefetch(next_d, i)
             partial = fma(load(b, i), wb, fma(load(a, i), wa, load(margin, i)))
             store(margin, i, fma(load(d, i), wd, fma(load(c, i), wc, partial)))
 
@@ -121,7 +126,7 @@ def _sum_by_level(tile: Tile, count: int, residual: Pointer, curvature: Pointer,
 
 
 @routine
-def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer) -> None:
+def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer, alone: bool) -> None:
     """margin = offset + X @ coef."""
     base = coef[0]
     for j in range(len(tile.uncentred)):
@@ -129,8 +134,8 @@ def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer) -> None
     offset = row(tile.numbers, OFFSET)
     for i in range(0, count, LANES):
         store(margin, i, load(offset, i) + base)
-    _add_columns(tile, FLOAT32, np.float32, count, coef, margin)
-    _add_columns(tile, FLOAT64, np.float64, count, coef, margin)
+    _add_columns(tile, FLOAT32, np.float32, count, coef, margin, alone)
+    _add_columns(tile, FLOAT64, np.float64, count, coef, margin, alone)
     _add_levels(tile, count, coef, margin)
     for i in range(min(count, len(tile.spans))):
         sparse, values = pointer(tile.spans[i, 0], np.int32), pointer(tile.spans[i, 1], np.float64)

@@ -24,6 +24,9 @@ REGISTER_BYTES = 32  # AVX2's. Blocks that are sized to the register file use th
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _BITS = ir.VectorType(_I64, LANES)
 _MANTISSA_BITS = ir.Constant(_BITS, [52] * LANES)
+# The shuffles of a transposition, each of which is one instruction.
+_LOW_PAIRS, _HIGH_PAIRS = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
+_LOW_TWOS, _HIGH_TWOS = (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -231,6 +234,29 @@ def load_every(_: Any, base: Any, index: Any, step: Any) -> Any:
         return vector
 
     return _DOUBLES(base, types.int64, types.int64), lower
+
+
+@primitive
+def load_four(_: Any, base: Any, index: Any, step: Any) -> Any:
+    """`load_every` from base, base + 1, base + 2 and base + 3, by transposing short rows of floats."""
+    result = types.UniTuple(_DOUBLES, 4)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (start, first, stride), element = values, context.get_value_type(base.dtype)
+        places = (builder.mul(builder.add(first, _I64(lane)), stride) for lane in range(LANES))
+        rows = [builder.load(_vector_at(builder, start, place, element, 4), align=1) for place in places]
+
+        def mix(a: Any, b: Any, *lanes: int) -> Any:
+            return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
+
+        a, b, c, d = (mix(rows[k], rows[k + 4], *range(8)) for k in range(4))
+        halves = [(mix(a, b, *lanes), mix(c, d, *lanes)) for lanes in (_LOW_PAIRS, _HIGH_PAIRS)]
+        columns = [mix(*half, *lanes) for half in halves for lanes in (_LOW_TWOS, _HIGH_TWOS)]
+        if base.dtype == types.float32:
+            columns = [builder.fpext(column, context.get_value_type(_DOUBLES)) for column in columns]
+        return context.make_tuple(builder, result, columns)
+
+    return result(base, types.int64, types.int64), lower
 
 
 @primitive

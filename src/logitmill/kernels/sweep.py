@@ -69,7 +69,7 @@ def sweep(
                 weights[split, i] = tile.numbers[WEIGHT, i] * members[split, int(tile.numbers[FOLD, i])]
         for m in range(models):
             weight = row(weights, splits[m]) if len(members) else row(tile.numbers, WEIGHT)
-            loss[m] += tile_loss(tile, count, coef[m], weight, unweighted, work, plane == PROBABILITY)
+            loss[m] += tile_loss(tile, count, coef[m], weight, unweighted, work, len(sums) == 0)
             for k in range(outputs if len(sums) else 0):
                 add_gradient(tile, count, row(work[RESIDUAL], k), row(work[CURVATURE], k), sums[m, k])
             if m == 0 and len(grams.sums) and first // TILE % thinning == 0:

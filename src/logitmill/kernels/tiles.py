@@ -15,6 +15,7 @@ from logitmill.kernels.columns import (
     STRIDE,
     Array,
     is_packed,
+    read_four,
     read_numbers,
     read_slots,
     rows_at_a_time,
@@ -119,11 +120,16 @@ def fill(tile: Tile, table: Array, frame: Array, start: int, count: int, at: int
             read_numbers(row(table, line), start, count, 0.0, 0.0, row(tile.numbers[line], at))
     stretch = rows_at_a_time(table, count)
     for done in range(0, count, stretch):
+        rows, unread = min(stretch, count - done), 0
         for place in range(tile.counts[FLOAT64]):
             j = tile.dense[FLOAT64, place, 1] - 1
-            if j >= 0 and tile.dense[FLOAT64, place, 2] == 0:
-                source, out = row(table, FIRST_TERM + j), row(tile.numbers[FIRST_TERM + j], at + done)
-                read_numbers(source, start + done, min(stretch, count - done), frame[CENTRE, j], frame[FILL, j], out)
+            if j >= unread and tile.dense[FLOAT64, place, 2] == 0:
+                lines, copies = table[FIRST_TERM + j : len(tile.numbers)], tile.numbers[FIRST_TERM + j :]
+                if read_four(lines, start + done, rows, row(frame[CENTRE], j), copies, at + done):
+                    unread = j + 4
+                else:
+                    out = row(copies[0], at + done)
+                    read_numbers(row(lines, 0), start + done, rows, frame[CENTRE, j], frame[FILL, j], out)
     for c in range(len(tile.slots)):
         read_slots(row(table, FIRST_TERM + frame.shape[1] + c), start, count, row(tile.slots[c], at))
     if len(tile.spans):

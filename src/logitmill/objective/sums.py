@@ -128,8 +128,8 @@ class Evaluation:
         loss, sums, *grams = totals
         answers = {}
         for place, m in enumerate(self._order):
-            planes = np.ascontiguousarray(sums[place].transpose(2, 0, 1)) if self._gradient else NOTHING
-            gradient, diagonal, *_ = *planes, NOTHING, NOTHING
+            gradient = np.ascontiguousarray(sums[place, ..., 0]) if self._gradient else NOTHING
+            diagonal = sums[place, ..., 1].copy() if self._gradient and self._width == 2 else NOTHING
             lower = grams[place - self._plain] if place >= self._plain else None
             hessian = None if lower is None else _hessian(completed(lower, self._frame), self._coef.shape[1])
             answers[m] = Sums(float(loss[place]), gradient, diagonal, hessian)

@@ -10,19 +10,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logitmill.encoding import arrow
-from logitmill.encoding.levels import Keys
+from logitmill.encoding.levels import Keys, recode
 from logitmill.encoding.recipe import Roles
 from logitmill.engine.budget import Needs
 from logitmill.engine.dataset import SCAN_DEPTH
 from logitmill.errors import Error
 from logitmill.model.parts import Model
-from logitmill.outputs import Path, atomic, check_writable
+from logitmill.outputs import Path, atomic, check_writable, saving_alongside
 from logitmill.scoring.prediction import Encoded, Resources, Scoring, applying, decisions, scan
 from logitmill.scoring.reasons import Reasons
 from logitmill.sources.base import MIB
 from logitmill.sources.csv import is_csv
 
-_WRITE_BATCH = 16_384
+_WRITE_BATCH = 20_000  # The rows in a page.
 
 
 def _class_array(model: Model) -> pa.Array:
@@ -66,16 +66,13 @@ class PredictionTable:
         columns = [arrow.from_numpy(c) if isinstance(c, np.ndarray) else c for c in item.kept.values()]
         columns += [arrow.from_numpy(row) for row in (values[1:] if len(values) == 2 else values)]
         predicted = decisions(values, self._threshold)
-        columns.append(self._classes.take(arrow.from_numpy(predicted)))
+        if pa.types.is_integer(self._classes.type):  # Several times quicker than Arrow's take.
+            columns.append(arrow.from_numpy(recode(predicted, arrow.view(self._classes))))
+        else:
+            columns.append(self._classes.take(arrow.from_numpy(predicted)))
         columns += self._reasons(item.batch, predicted) if self._reasons else []
         typed = [c if c.type == kind else c.cast(kind) for c, kind in zip(columns, self.schema.types, strict=True)]
         return pa.Table.from_arrays(typed, schema=self.schema)
-
-
-def _start_saving(file: IO[bytes]) -> None:
-    """Have the disk work alongside, so that little is left to wait for at the end."""
-    if hasattr(os, "posix_fadvise"):
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def predict_to(
@@ -108,12 +105,13 @@ def predict_to(
             return write_parts(data, table, table.writer, path)
         with (
             atomic(path, data.source.paths) as file,
+            saving_alongside(file) as start_saving,
             table.writer(file) as writer,
             closing(scan(data, table)) as parts,
         ):
             for part in parts:
                 writer.write_table(part)
-                _start_saving(file)
+                start_saving()
                 del part
                 data.hold_ceiling()
         return data.rows

@@ -36,6 +36,7 @@ from logitmill.sources.opening import is_matrix
 T = TypeVar("T")
 
 _ORDINARY_PROBABILITY = 1e-100  # Far above where the kernel's exp stops falling.
+_ORDINARY_MARGIN = 1e6
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ class Scoring:
 
     def is_ordinary(self, values: Array) -> bool:
         """False if any margin was NaN or infinite, and perhaps if one was merely huge."""
-        return bool(values.min() > _ORDINARY_PROBABILITY if self.probabilities else np.isfinite(values).all())
+        if self.probabilities:
+            return bool(values.min() > _ORDINARY_PROBABILITY)
+        return bool(-_ORDINARY_MARGIN < values.min() <= values.max() < _ORDINARY_MARGIN)
 
 
 @dataclass(frozen=True)
@@ -103,11 +106,9 @@ class Encoder:
         return batch, moments, self.scoring.of(batch, self.binder.encoding) if self.scoring else NOTHING
 
     def _unchecked(self, rows: Rows) -> tuple[Batch, Array, Array] | None:
-        """Checking the numbers costs as much as scoring them. Only a float64 can be wrong and leave a margin finite."""
+        """Checking the numbers costs as much as scoring them, and one that is wrong shows in its row's margin."""
         encoding = self.binder.encoding
         if self.scoring is None or rows.values or encoding.number_moments[:, GAPS].any():
-            return None
-        if any(block.dtype == np.float64 for block in rows.numbers):
             return None
         values = self.scoring.of(batch := self.binder(rows), encoding)
         return (batch, encoding.number_moments, values) if self.scoring.is_ordinary(values) else None
@@ -247,7 +248,7 @@ def scan(data: Dataset, function: Callable[[Encoded], T]) -> Generator[T, None, 
 
 def decisions(values: Array, threshold: float) -> Array:
     """Class numbers from probabilities, [classes, rows]."""
-    return np.asarray(values[1] > threshold, np.int8) if len(values) == 2 else values.argmax(axis=0)
+    return np.asarray(values[1] > threshold).view(np.int8) if len(values) == 2 else values.argmax(axis=0)
 
 
 def predict_rows(

@@ -248,7 +248,7 @@ def _read_columns(
 ) -> Columns:
     """Each group of leaves in turn, whole."""
     columns: Columns = {}
-    file = piece.file
+    file, is_short_of_memory = piece.file, reading.is_tight or piece.size.stored > 2 * reading.memory
     mapping_if_safe: AbstractContextManager[mmap.mmap | None] = nullcontext()
     if groups and file.is_local and piece.size.stored >= _WORTH_MAPPING:
         last_chunk = options["metadata"].row_group(piece.groups[-1]).column(groups[-1][-1])
@@ -257,7 +257,7 @@ def _read_columns(
         for leaves in groups:
             reading.check()
             columns |= keep(_columns(reader.read_row_groups(piece.groups, leaves, use_threads=parallel)))
-            if mapping is not None and reading.is_tight:  # Mapped pages count as resident memory.
+            if mapping is not None and is_short_of_memory:  # Mapped pages count as resident.
                 mapping.madvise(mmap.MADV_DONTNEED)
     return columns
 
