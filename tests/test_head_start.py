@@ -1,12 +1,13 @@
-"""Long files take two passes, and a guess from a few row groups never changes the answer."""
+"""Long files take one pass, and a guess from a few row groups never changes the answer."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.special import expit
 
-from logitmill import LogisticRegression
-from tests.reference import draw
+from logitmill import DataWarning, LogisticRegression
+from tests.reference import draw, fitted, objective
 
 pytestmark = pytest.mark.filterwarnings("ignore::logitmill.DataWarning")
 ROWS = 2_000_000
@@ -50,4 +51,61 @@ def test_it_equals_a_fit_without_one(rows, tmp_path, change, settings):
     assert model.converged_
     assert model.objective_ == pytest.approx(tight.objective_, rel=1e-9)
     np.testing.assert_allclose(model.predict_proba(table[:1000]), tight.predict_proba(table[:1000]), atol=1e-5)
-    assert change != "none" or model.n_passes_ == 2
+    assert change != "none" or model.n_passes_ == 1
+
+
+def awkward(kind, X, random):
+    """Columns whose effect a sample may miss, and the margins that go with them."""
+    margins = X @ [0.8, -0.5, 0.3]
+    match kind:
+        case "rare indicator":
+            X[:, 1] = random.random(ROWS) < 2e-4
+            margins = X @ [0.8, 1.5, 0.3]
+        case "heavy tail":
+            X[:, 0] = random.lognormal(0, 1.5, ROWS)
+            margins = X @ [0.05, -0.5, 0.3]
+        case "late outliers":
+            X[-30:, 2] = 300
+        case "one odd row group":
+            margins[:200_000] *= -0.2
+        case "drift":
+            margins += np.linspace(-1, 1, ROWS) ** 2 / 10
+        case "rare class":
+            margins -= 6
+    return margins
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["plain", "weights", "rare indicator", "heavy tail", "late outliers", "one odd row group", "drift", "rare class"],
+)
+def test_it_is_exact_in_however_many_passes(tmp_path, kind):
+    random = np.random.default_rng(1)
+    X = random.standard_normal((ROWS, 3), "f4")
+    y = (random.logistic(size=ROWS) < awkward(kind, X, random)).astype("i1")
+    weight = random.lognormal(size=ROWS) if kind == "weights" else None
+    table = pa.table({"a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "y": y})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=200_000, compression=None, use_dictionary=False)
+    model = LogisticRegression().fit(tmp_path / "t.parquet", "y", weight)
+
+    design, coef, w = np.column_stack([np.ones(ROWS), X]), fitted(model), 1 if weight is None else weight
+    p, ridge = expit(design @ coef), np.array([0, 1, 1, 1])
+    gradient, hessian = design.T @ (w * (p - y)) + ridge * coef, design.T * (w * p * (1 - p)) @ design + np.diag(ridge)
+    assert model.converged_
+    assert np.sqrt(gradient @ np.linalg.solve(hessian, gradient)) < 0.01
+    value = objective(design[:, 1:], y, coef[1:], coef[0], weight=weight) / (ROWS if weight is None else weight.sum())
+    assert model.objective_ == pytest.approx(value, rel=1e-9)
+    assert kind != "plain" or model.n_passes_ == 1
+
+
+def test_one_pass_gives_the_same_bits_and_means_however_it_is_run(rows, tmp_path):
+    X, y = rows
+    table = pa.table({"a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "y": y})
+    pq.write_table(table, path := tmp_path / "t.parquet", row_group_size=200_000)
+    first = LogisticRegression().fit(path, "y")
+    assert first.n_passes_ == 1
+    for settings in ({"n_jobs": 1}, {"memory_limit": "100MB"}, *[{"checkpoint": tmp_path / "checkpoint"}] * 2):
+        np.testing.assert_array_equal(fitted(LogisticRegression(**settings).fit(path, "y")), fitted(first))
+    with pytest.warns(DataWarning, match="count as the mean"):
+        at_means = first.decision_function(np.full((2, 3), np.nan))
+    np.testing.assert_allclose(at_means, first.intercept_[0] + X.mean(axis=0, dtype=float) @ first.coef_[0], atol=1e-9)

@@ -51,8 +51,8 @@ def frame_of(centres):
     return np.array([centres, centres, np.ones(len(centres))], float)
 
 
-def sums_of(batch, frame, coef, hessian=None):
-    evaluation = Evaluation([Request(coef, 0, hessian)], frame)
+def sums_of(batch, frame, coef, hessian=None, diagonal=True):
+    evaluation = Evaluation([Request(coef, 0, hessian, diagonal=diagonal)], frame)
     return evaluation.answers(evaluation.of(batch))[0]
 
 
@@ -78,7 +78,9 @@ def test_sums_equal_numpys_for_any_mix_of_columns(rows, types, sizes, classes, e
     X = np.column_stack([np.ones(rows), dense, *indicators, *([sparse.toarray()] if extras else [])])
     coef = random.normal(size=(1 if classes == 2 else classes, X.shape[1])) / 3
 
-    found = sums_of(batch_of(numbers, y, codes, sizes, sparse, weight, offset), frame_of(centres), coef, "float64")
+    batch = batch_of(numbers, y, codes, sizes, sparse, weight, offset)
+    found = sums_of(batch, frame_of(centres), coef, "float64")
+    np.testing.assert_array_equal(sums_of(batch, frame_of(centres), coef, diagonal=False).gradient, found.gradient)
 
     w, shift = (weight, offset) if extras else (np.ones(rows), np.zeros(rows))
     margins = X @ coef.T + shift[:, None]
@@ -91,6 +93,20 @@ def test_sums_equal_numpys_for_any_mix_of_columns(rows, types, sizes, classes, e
     indexed = slice(1 + len(centres), None)
     expected = hessian.diagonal().reshape(coef.shape)
     np.testing.assert_allclose(found.diagonal[:, indexed], expected[:, indexed], rtol=1e-10, atol=1e-12)
+
+
+@given(
+    rows=st.sampled_from([5, 96, 1000, 2051]),
+    columns=st.integers(1, 11),
+    kind=st.sampled_from(["f4", "f8"]),
+    view=st.sampled_from([np.s_[:, :], np.s_[::2, 1:], np.s_[::-1, :], np.s_[:, ::2], np.s_[:, ::-1]]),
+)
+def test_a_row_major_matrix_gives_numpys_margins(rows, columns, kind, view):
+    random = np.random.default_rng(rows + columns)
+    X = random.normal(size=(rows, columns + 1)).astype(kind)[view]
+    centres, coef = random.normal(size=X.shape[1]), random.normal(size=(1, 1 + X.shape[1]))
+    margins = row_values(batch_of([X], np.zeros(len(X), "i1")), frame_of(centres), coef, probabilities=False)
+    np.testing.assert_allclose(margins[0], coef[0, 0] + (X - centres) @ coef[0, 1:], atol=1e-13)
 
 
 @pytest.mark.parametrize("classes", [2, 4])

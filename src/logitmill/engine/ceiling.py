@@ -2,11 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 from collections.abc import Callable
 
-import numpy as np
 import pyarrow as pa
 
 from logitmill.sources.blocks import release_idle
@@ -36,9 +36,12 @@ def trim() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+@functools.cache
 def keep_freed_memory() -> None:
     """glibc hands back what is freed, and new pages are slow, unless it has once seen a large block freed."""
-    np.empty(_LARGEST_KEPT_BLOCK, np.uint8)
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(_LARGEST_KEPT_BLOCK))))
 
 
 class Ceiling:

@@ -145,3 +145,19 @@ def add_grams(tile: Tile, table: Array, frame: Array, start: int, weights: Array
             for i in range(count + LANES):
                 weight[i] = weights[number, first - start + i] if i < count else 0.0
             add_tile_gram(tile, frame, count, weight, grams, number)
+
+
+@kernel
+def _complete(lower: Array, frame: Array, out: Array) -> None:
+    for number in range(len(lower)):
+        for j in range(lower.shape[1]):
+            own = frame[SPREAD, j - 1] if 0 < j <= frame.shape[1] else 1.0
+            for k in range(j + 1):
+                other = frame[SPREAD, k - 1] if 0 < k <= frame.shape[1] else 1.0
+                out[number, j, k] = out[number, k, j] = lower[number, j, k] * own * other
+
+
+def completed(lower: Array, frame: Array) -> Array:
+    """The symmetric matrices, in centred units, from the scaled lower triangles that `Grams` holds."""
+    _complete(lower, frame, full := np.empty_like(lower))
+    return full

@@ -8,10 +8,10 @@ import numpy as np
 
 from logitmill.encoding.batch import Batch
 from logitmill.kernels.columns import Array
-from logitmill.kernels.gram import NO_GRAMS, Grams, new_grams
+from logitmill.kernels.gram import NO_GRAMS, Grams, completed, new_grams
 from logitmill.kernels.loss import MARGIN, PROBABILITY, new_work
 from logitmill.kernels.sweep import new_row_values, sweep
-from logitmill.kernels.tiles import PITCH, SPREAD, TILE, new_tile
+from logitmill.kernels.tiles import PITCH, TILE, new_tile
 
 NOTHING = np.empty((0, 0))
 _NO_SUMS, _FIRST_SPLIT = np.empty((0, 0, 0, 2)), np.zeros(1, np.int64)
@@ -56,18 +56,6 @@ def row_values(batch: Batch, frame: Array, coef: Array, probabilities: bool) -> 
 def class_pairs(outputs: int) -> list[tuple[int, int]]:
     """In the order of their Gram matrices."""
     return [(k, other) for k in range(max(outputs, 2)) for other in range(k)]
-
-
-def completed(lower: Array, frame: Array) -> Array:
-    """The symmetric matrices, in centred units, from the scaled lower triangles that `Grams` holds."""
-    count, size, _ = lower.shape
-    scale = np.ones(size)
-    scale[1 : 1 + frame.shape[1]] = frame[SPREAD]
-    full: Array = lower + lower.transpose(0, 2, 1)
-    full.reshape(count, -1)[:, :: size + 1] *= 0.5
-    full *= scale
-    full *= scale[:, None]
-    return full
 
 
 def _hessian(grams: Array, outputs: int) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ _DEAR = 50  # One that costs more is tried in float32, before anything shows tha
 _ERRORS = {"float32": 1e-7, "float64": 1e-15}  # In a Hessian of such products, relative to its diagonal.
 _FLOOR = 1e-20  # Times the null loss: the least curvature, so that there is a step even if every row is saturated.
 _OUTLYING = 100  # Spreads.
+_MOST_EXPLAINED = 0.4  # Of the variance of the label, for the length of the first step.
 _SLOPE_ROUNDING = 1e-13
 _BLIND_DOUBT, _BLIND_STEPS = 1e6, 30
 SINGLE_PIVOT = 1e-3  # A float32 Hessian is used only if no pivot is a smaller share of its diagonal.
@@ -70,7 +71,7 @@ class DenseCurvature(Curvature):
         self._factor: Factor | None = None
         self._error = math.inf  # A bound on the matrix's relative error here. Infinite if it is an estimate.
         self._asked: Gathering = NO_HESSIAN
-        self._is_thinned = self._is_best = self._is_damped = False
+        self._is_thinned = self._is_best = self._is_damped = self._has_moved = False
         self._age, self._least_pivot, self._has_gaps = 0, 0.0, False
 
     def observe(self, coef: Array, sums: Sums) -> None:
@@ -102,7 +103,14 @@ class DenseCurvature(Curvature):
             assert self._matrix is not None
             self._factor, self._is_damped = None, True
             self._factor = Factor(self._matrix, self._terms, DAMPING)
-        return super().step(coef, gradient)
+        step = super().step(coef, gradient)
+        if self._has_moved or len(coef) > 1 or self.problem.has_kinks or coef[0, 1:].any():
+            return step
+        # The loss flattens on the way from the null model. For normal columns, Fisher's discriminant says how much.
+        assert self._matrix is not None
+        balance = 4 * self._matrix[0, 0] / self.problem.weight  # With a rare class, it does not flatten.
+        stretch = 1 / (1 - balance * min(step.distance**2 / self.problem.weight, _MOST_EXPLAINED))
+        return replace(step, change=stretch * step.change, slope=stretch * step.slope, move=stretch * step.move)
 
     @property
     def _is_blind(self) -> bool:
@@ -147,7 +155,7 @@ class DenseCurvature(Curvature):
     def moved(self, change: Array, gradient_change: Array) -> None:
         # A row's curvature changes by at most the factor exp(the change in its margin).
         self._error += math.expm1(min(math.sqrt(np.vdot(moves := change * self.problem.reach, moves)), 50))
-        self._age += 1
+        self._age, self._has_moved = self._age + 1, True
         if self._asked.precision:  # A new matrix has come with the step.
             return
         if not self.problem.has_kinks:

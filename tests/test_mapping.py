@@ -1,0 +1,56 @@
+"""Files are read in place only while nobody can cut them short."""
+
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from logitmill import Error, LogisticRegression
+from logitmill.sources import row_groups
+from logitmill.sources.mapping import mapped
+from tests.reference import draw, fitted
+
+
+@pytest.fixture
+def path(tmp_path):
+    X, y = draw(400_000, 4)
+    pq.write_table(pa.table([*X.T, y], list("abcdy")), path := str(tmp_path / "t.parquet"), row_group_size=200_000)
+    with mapped(path, 0) as mapping:
+        if mapping is None:
+            pytest.skip("this file system grants no lease")
+    return path
+
+
+def test_a_writer_waits_until_the_mapping_is_done_with(path):
+    size = os.path.getsize(path)
+    with mapped(path, 0) as mapping:
+        code = "import sys; print(flush=True); open(sys.argv[1], 'wb')"
+        writer = subprocess.Popen([sys.executable, "-c", code, path], stdout=subprocess.PIPE)
+        writer.stdout.readline()
+        time.sleep(0.2)
+        assert os.path.getsize(path) == size
+        assert mapping[-4:] == b"PAR1"
+    writer.communicate(timeout=20)
+    assert os.path.getsize(path) == 0
+
+
+def test_a_file_that_is_open_for_writing_is_read_and_gives_the_same_bits(path):
+    in_place = LogisticRegression().fit(path, "y")
+    with open(path, "ab"), mapped(path, 0) as mapping:
+        assert mapping is None
+        np.testing.assert_array_equal(fitted(LogisticRegression().fit(path, "y")), fitted(in_place))
+
+
+def test_a_file_cut_short_just_before_it_is_mapped_is_an_error(path, monkeypatch):
+    def after_cutting(name, offset):
+        os.truncate(name, offset + 100)
+        return mapped(name, offset)
+
+    monkeypatch.setattr(row_groups, "mapped", after_cutting)
+    with pytest.raises(Error, match=r"t\.parquet"):
+        LogisticRegression(n_jobs=1).fit(path, "y")
