@@ -5,16 +5,17 @@ import pickle
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching
+from numba.core import caching, codegen, compiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No fastmath: the vector code fixes its own order of summation, and NaN checks stay.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
 
 # Numba compiles a routine anew for each literal argument that it meets. These hide that one is a literal.
 unspecialised: Any = np.int64
@@ -58,6 +59,35 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, data)
 
 
+class _Unfinished(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A routine's code, which is optimised and becomes machine code only as part of a kernel.
+
+    Numba would do both for every routine, together with all that it calls, which doubles the time of compiling.
+    """
+
+    # Numba stores a function's environment in its machine code. There is none, and no routine needs one.
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _RoutineCompiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        self.state.library = _Unfinished(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+ROUTINE_OPTIONS = {"no_cpython_wrapper": True, "pipeline_class": _RoutineCompiler, **_OPTIONS}
+
+
 def kernel(function: F) -> F:
     """Compile a function that Python calls, at its first use, and keep the result on disk."""
     compiled = numba.njit(**_OPTIONS)(function)
@@ -68,12 +98,12 @@ def kernel(function: F) -> F:
 
 def routine(function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(**ROUTINE_OPTIONS)(function))
 
 
 def inlined(function: F) -> F:
     """A routine that becomes part of its caller's loop."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(forceinline=True, **ROUTINE_OPTIONS)(function))
 
 
 def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:

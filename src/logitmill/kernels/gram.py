@@ -10,6 +10,7 @@ from logitmill.kernels.simd import (
     LANES,
     REGISTER_BYTES,
     Pointer,
+    address_of,
     fma,
     load,
     load_register,
@@ -17,12 +18,14 @@ from logitmill.kernels.simd import (
     row,
     sqrt,
     store,
+    store_register,
     total,
     zero_register,
 )
 from logitmill.kernels.tiles import PITCH, SPREAD, TILE, Tile, next_tile
 
 _HIGH, _WIDE = 3, 3  # Nine sums and their operands fit the sixteen registers of AVX2.
+_EXTREME = 1e20
 _PANEL_BYTES = 1 << 18  # Of terms that stay in the second-level cache while all the others go by.
 
 
@@ -57,6 +60,24 @@ def _scale_columns(tile: Tile, kind: int, dtype: Any, frame: Array, count: int, 
             shift = -tile.uncentred[slot - 1] * scale
             for i in range(0, count, LANES):
                 store(out, i, fma(load(values, i), scale, shift) * load(root, i))
+
+
+@inlined
+def _scale_singles(tile: Tile, frame: Array, count: int, block: int) -> bool:
+    """`_scale_columns` from float32 to float32 without widening, unless a column's units are too extreme for that."""
+    for j in range(frame.shape[1]):
+        if not 1 / _EXTREME < frame[SPREAD, j] < _EXTREME:
+            return False
+    root = pointer(block, np.float32)
+    for place in range(tile.counts[FLOAT32]):
+        values, slot = pointer(tile.dense[FLOAT32, place, 0], np.float32), tile.dense[FLOAT32, place, 1]
+        if slot:
+            scale, near = 1.0 / frame[SPREAD, slot - 1], np.float32(tile.uncentred[slot - 1])
+            shift = (near - tile.uncentred[slot - 1]) * scale
+            for i in range(0, count, LANES):
+                scaled = fma(load_register(values, i) - near, scale, shift)
+                store_register(root, slot * PITCH + i, scaled * load_register(root, i))
+    return True
 
 
 @routine
@@ -115,7 +136,8 @@ def _add_in(block: Array, tile: Tile, frame: Array, count: int, spare: Array, ou
     size, root, padded = 1 + frame.shape[1], row(spare, 0), (count + LANES - 1) // LANES * LANES
     for i in range(0, count, LANES):
         store(row(block, 0), i, load(root, i))
-    _scale_columns(tile, FLOAT32, np.float32, frame, count, root, block)
+    if not (block.itemsize == 4 and _scale_singles(tile, frame, count, address_of(row(block, 0)))):
+        _scale_columns(tile, FLOAT32, np.float32, frame, count, root, block)
     _scale_columns(tile, FLOAT64, np.float64, frame, count, root, block)
     panel = _PANEL_BYTES // (PITCH * block.itemsize) // _WIDE * _WIDE
     for term in range(0, size, panel):

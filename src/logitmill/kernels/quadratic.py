@@ -28,6 +28,18 @@ def _dot(a: Pointer, b: Pointer, count: int) -> float:
     return float(result)
 
 
+@inlined
+def _four_dots(rows: Array, first: int, b: Pointer, count: int) -> tuple[float, float, float, float]:
+    """Over whole vectors. One product alone would wait for each of its additions."""
+    a0, a1, a2, a3 = row(rows, first), row(rows, first + 1), row(rows, first + 2), row(rows, first + 3)
+    s0 = s1 = s2 = s3 = splat(0.0)
+    for i in range(0, count, LANES):
+        x = load(b, i)
+        s0, s1 = fma(load(a0, i), x, s0), fma(load(a1, i), x, s1)
+        s2, s3 = fma(load(a2, i), x, s2), fma(load(a3, i), x, s3)
+    return total(s0), total(s1), total(s2), total(s3)
+
+
 @kernel
 def factorize(matrix: Array, terms: Array, damping: float, factor: Array) -> None:
     """The lower Cholesky factor of matrix[terms][:, terms], in order, as R's regressions take them.
@@ -43,8 +55,14 @@ def factorize(matrix: Array, terms: Array, damping: float, factor: Array) -> Non
                 left = own - _dot(earlier, earlier, k)
                 earlier[k] = math.sqrt(left) if left > DEPENDENT * own else 0.0
             inverse = 1 / earlier[k] if earlier[k] else 0.0
-            for j in range(max(first, k + 1), stop):
-                factor[j, k] = (matrix[terms[j], terms[k]] - _dot(row(factor, j), earlier, k)) * inverse
+            j, whole = max(first, k + 1), k - k % LANES
+            while j < stop:
+                done = whole if j + 4 <= stop else 0
+                for known in _four_dots(factor, j, earlier, done):
+                    if j < stop:
+                        rest = _dot(row(factor[j], done), row(factor[k], done), k - done)
+                        factor[j, k] = (matrix[terms[j], terms[k]] - known - rest) * inverse
+                    j += 1
 
 
 @kernel

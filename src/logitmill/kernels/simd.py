@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from logitmill.kernels.compiling import primitive
+from logitmill.kernels.compiling import ROUTINE_OPTIONS, primitive
 
 Vector: TypeAlias = Any
 Pointer: TypeAlias = Any
@@ -94,7 +94,7 @@ def _define_operator(operation: Any, instruction: str) -> None:
     def implementation(a: Any, b: Any) -> Any:
         return apply(a, b)
 
-    overload(operation, jit_options={"forceinline": True, "_nrt": False})(choose)
+    overload(operation, jit_options={"forceinline": True, **ROUTINE_OPTIONS})(choose)
 
 
 _define_operator(operator.add, "fadd")
@@ -283,6 +283,15 @@ def load_register(_: Any, base: Any, index: Any) -> Any:
         return builder.load(place, align=1)
 
     return result(base, types.int64), lower
+
+
+@primitive
+def store_register(_: Any, base: Any, index: Any, vector: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        place = _vector_at(builder, values[0], values[1], context.get_value_type(base.dtype), vector.lanes)
+        builder.store(values[2], place, align=1)
+
+    return types.void(base, types.int64, _register_of(base)), lower
 
 
 @primitive

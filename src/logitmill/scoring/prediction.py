@@ -52,6 +52,7 @@ class Encoded:
     """A batch, with what the caller may want beside it."""
 
     batch: Batch
+    start: int  # The first row's number in the source.
     kept: dict[str, Any]  # The columns that were asked for, as the source has them.
     surprises: Counter[tuple[str, str]]  # Rows with "unseen" levels or "missing" numbers, by column.
     left_out: tuple[int, ...]
@@ -98,7 +99,9 @@ class Encoder:
             return rows
         batch, moments, values = self._unchecked(rows) or self._checked(rows, chunk)
         kept = {name: chunk.columns[name] for name in self.keep}
-        return Encoded(batch, kept, self._surprises(rows, batch, moments), rows.left_out, values)
+        return Encoded(
+            batch, int(rows.positions[0]), kept, self._surprises(rows, batch, moments), rows.left_out, values
+        )
 
     def _checked(self, rows: Rows, chunk: Chunk) -> tuple[Batch, Array, Array]:
         moments = checked_moments(self.recipe, rows, chunk.locate)
@@ -264,9 +267,17 @@ def predict_rows(
     roles, scoring = Roles(offset=offset), Scoring(model.coef, probabilities)
     with applying(model, X, roles, resources, lambda rows: Needs(0, row_bytes * rows), scoring=scoring) as data:
         empty = finish(np.empty((len(model.classes.values) if probabilities else model.classes.outputs, 0)))
-        out, done = np.empty((data.rows, *empty.shape[1:]), empty.dtype), 0
-        with closing(scan(data, lambda item: finish(item.values))) as parts:
-            for part in parts:
-                data.ceiling.exempt(part.nbytes)
-                out[done : done + len(part)], done = part, done + len(part)
+        out = np.empty((data.rows, *empty.shape[1:]), empty.dtype)
+
+        def write(item: Encoded) -> int:
+            part, place = finish(item.values), out[item.start : item.start + len(item)]
+            if part.shape[1:] == (2,):  # NumPy would copy two values at a time.
+                place[:, 0], place[:, 1] = part.T
+            else:
+                place[:] = part
+            return place.nbytes
+
+        with closing(scan(data, write)) as sizes:
+            for size in sizes:
+                data.ceiling.exempt(size)
     return out
