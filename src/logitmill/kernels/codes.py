@@ -34,11 +34,15 @@ def translate(codes: Array, lookup: Array, out: Array) -> None:
 @kernel
 def vote(children: Array, parents: Array, weights: Array, leader: Array, lead: Array) -> None:
     """Boyer and Moore's majority vote for each child's parent. Empty weights count 1."""
+    child_of, parent_of, leaders, leads = row(children, 0), row(parents, 0), row(leader, 0), row(lead, 0)
     for i in range(len(children)):
-        child, weight = children[i], weights[i] if len(weights) else 1.0
-        lead[child] += weight if leader[child] == parents[i] else -weight
-        if lead[child] < 0:
-            leader[child], lead[child] = parents[i], -lead[child]
+        ahead = child_of[min(i + 16, len(children) - 1)]
+        prefetch(leaders, ahead)
+        prefetch(leads, ahead)
+        child, parent, weight = child_of[i], parent_of[i], weights[i] if len(weights) else 1.0
+        held = leaders[child]
+        margin = leads[child] + weight * (2 * (held == parent) - 1)
+        leaders[child], leads[child] = held + (parent - held) * (margin < 0), abs(margin)
 
 
 @inlined
