@@ -230,6 +230,23 @@ def test_an_unclosed_quote_never_hides_the_rows_after_it(read, after):
         read("x,y\n" + "1,a\n" * 1000 + '2,"two\nlines"\n  \n3,"a\n' + "4,b\n" * after)
 
 
+@pytest.mark.parametrize("last", ["\0", "a"])
+@pytest.mark.parametrize("end", ["", "\n\n", "\n  \n", "\nThe end\n"])
+def test_a_last_line_that_is_too_long_is_not_dropped(read, last, end):
+    with pytest.raises(Error, match="1,048,576 bytes"):
+        read("x,y\n" + "1,a\n" * 1000 + "2," + last * 5_000_000 + end)
+
+
+def test_a_date_format_applies_to_dates_that_look_like_integers(read):
+    table = read("day,n\n31012024,20240131\n15022024,7\n", date_format="%d%m%Y")
+    assert table.to_pydict() == {"day": [date(2024, 1, 31), date(2024, 2, 15)], "n": [20240131, 7]}
+
+
+def test_an_error_shows_the_no_break_space_that_caused_it(read):
+    with pytest.raises(Error, match=re.escape(r"has '12\xa0'")):
+        read("x,y\n1,a\n12\u00a0,b\n")
+
+
 @pytest.mark.parametrize("before", [2, 150])
 def test_a_last_row_that_is_longer_does_not_make_a_title_of_the_rest(read, before):
     with pytest.raises(Error, match=f"Line: {before + 2}.*4,5,a,9"):
@@ -240,6 +257,16 @@ def test_a_last_row_that_is_longer_does_not_make_a_title_of_the_rest(read, befor
 def test_untidy_lines_beyond_the_sample_make_no_difference(read, late):
     table = read("x,z,y\n" + "1,2.5,a\n" * 200_000 + late + "1,2.5,a\n" * 1000)
     assert table["x"].to_pylist() == [1] * 200_000 + [7] + [1] * 1000
+
+
+@pytest.mark.parametrize("megabytes", [1, 2])
+def test_an_odd_row_that_starts_the_last_piece_does_not_hide_that_piece(read, megabytes):
+    before, row = megabytes * 2**20 // 8, "1.5,a,b\n"  # The last of these lies across the cut.
+    for odd, values in [("NA,a,b\n", [None]), ("7,a,b\r\n", [7]), ("  \n", [])]:
+        assert read("x,z,y\n" + row * before + odd + row * 50)["x"].to_pylist()[before:] == values + [1.5] * 50
+    for odd in ["?,a,b\n", "7,a\n"]:
+        with pytest.raises(Error, match=re.escape(odd[:1])):
+            read("x,z,y\n" + row * before + odd + row * 50)
 
 
 @pytest.mark.parametrize(("cell", "value"), [("NA", None), (" ", None), (str(2**62 + 1), 2**62 + 1)])

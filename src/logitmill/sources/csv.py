@@ -17,7 +17,7 @@ import pyarrow as pa
 from logitmill.errors import Error
 from logitmill.sources.csv_cells import Spelling, option
 from logitmill.sources.csv_layout import Sniffer
-from logitmill.sources.csv_lines import CODECS, MAX_LINE, as_utf8, can_skip, plain_lines
+from logitmill.sources.csv_lines import CODECS, MAX_LINE, as_utf8, can_skip, has_rows, plain_lines
 from logitmill.sources.csv_parse import Parse, pick_columns
 
 if TYPE_CHECKING:
@@ -139,7 +139,8 @@ def read_csv(
             if can_skip(utf8, layout.skip):
                 with suppress(duckdb.Error, OSError):
                     yield from parse.batches(start_again)
-                    return
+                    if has_rows(utf8, path, layout.delimiter, layout.skip, parse.rows):
+                        return
                 start_again()
             # DuckDB stops at mixed line ends, at a line of only spaces, and at quoted lines that look like rows.
             # On one thread it drops what follows an unclosed quote, so the copy checks for that.

@@ -90,7 +90,7 @@ class Sniffer:
         """The separator, the lines above the table, whether it has a header, and its columns' kinds."""
         given: dict[str, Any] = {"delim": self.delimiter, "header": self.header, "sample_size": _MOST_LINES}
         given |= {"nullstr": [*MISSING, *self.spelling.nulls], "auto_type_candidates": list(SNIFFED)}
-        given["decimal_separator"] = self.spelling.decimal
+        given |= {"decimal_separator": self.spelling.decimal, "dateformat": self.spelling.date_format}
         start = _first_filled(lines, self.skip or 0)
         self.sample.write_text("".join(lines[start:]), "utf-8")
         source = arguments(self.sample, **given, **leniency, skip=None if self.skip is None else 0)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 
 from logitmill.errors import Error
@@ -55,6 +56,34 @@ def plain_lines(path: str, shown: str, delimiter: str | None) -> Iterator[str]:
                 if not more or len(line) > MAX_LINE:
                     raise Error(f"{shown} has a quote that is not closed, in the row {line[:80]!r}. Mend that row.")
             yield line if line.strip(blank) else "\n"
+
+
+def check_last_line(path: str, shown: str) -> None:
+    """DuckDB refuses a line that is too long, but drops it without a word if no whole row follows."""
+    with open(path, "rb") as file:
+        file.seek(max(0, os.path.getsize(path) - 2 * MAX_LINE))
+        tail = file.read().replace(b"\r", b"\n")
+    start = tail.rfind(b"\n", 0, len(tail) // 2) + 1  # Such a line would cover the middle.
+    if len(tail) - start > MAX_LINE and tail.find(b"\n", start, start + MAX_LINE + 1) < 0:
+        raise Error(
+            f"{shown} ends with a line of over {MAX_LINE:,} bytes, which holds {tail[start : start + 20]!r}. "
+            "Mend that row, or if the file was not written to its end, get it again."
+        )
+
+
+def has_rows(path: str, shown: str, delimiter: str, skip: int, rows: int) -> bool:
+    """Whether the file has just so many rows. DuckDB drops its last piece if that starts with a row it cannot read."""
+    if os.path.getsize(path) <= MAX_LINE:  # It is one piece.
+        return True
+    lines, block, is_open = 0, np.empty(2**17, np.uint8), False
+    with open(path, "rb", buffering=0) as file:
+        while size := file.readinto(block.data):
+            lines += int(np.count_nonzero(block[:size] == ord("\n")))
+            is_open = bool(block[size - 1] != ord("\n"))
+    if rows == lines + is_open - skip:
+        return True
+    # Blank rows, and values of several lines, take a slower count.
+    return rows == sum(line != "\n" for line in islice(plain_lines(path, shown, delimiter), skip, None))
 
 
 def can_skip(path: str, count: int) -> bool:

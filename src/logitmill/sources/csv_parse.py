@@ -15,7 +15,7 @@ from logitmill.errors import Error, no_such_column
 from logitmill.sources.csv_cells import Spelling, option
 from logitmill.sources.csv_kinds import MISSING, Kind, cell_kinds, column_kind, is_among
 from logitmill.sources.csv_layout import Layout, cells
-from logitmill.sources.csv_lines import MAX_LINE
+from logitmill.sources.csv_lines import MAX_LINE, check_last_line
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -84,8 +84,10 @@ class Parse:
     columns: list[Column]
     piece: int  # The bytes of text that a thread takes at a time.
     parallel: bool = True
+    rows: int = 0  # Those of the last whole pass.
 
     def batches(self, start_again: Callable[[], None]) -> Iterator[pa.RecordBatch]:
+        check_last_line(self.path, self.shown)
         if self.spelling != Spelling() or (any(c.is_plain for c in self.columns) and joins_digits(self.path)):
             self._check_every_cell()
         while True:
@@ -120,6 +122,7 @@ class Parse:
                 rows += len(batch)
                 yield values
             self._revise(is_final=True)
+            self.rows = rows
             if not rows:
                 yield self._values(pa.record_batch([pa.nulls(0, type) for type in reader.schema.types], reader.schema))
 
@@ -156,7 +159,8 @@ class Parse:
             index = int(arrow.valid(problems).argmax())
             position, cell = problems[index].as_py().split(":", 1)
             column = next(column for column in self.columns if column.position == int(position))
-            raise self.spelling.unreadable(self.shown, column.name, column.kind, cell.strip()[:80], rows_before + index)
+            cell = cell.strip(" \t")[:80]  # A no-break space may be the cause, so it is shown.
+            raise self.spelling.unreadable(self.shown, column.name, column.kind, cell, rows_before + index)
 
     def _values(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays, has_text = [], any(c.in_doubt or c.kind in (Kind.TEXT, Kind.EMPTY) for c in self.columns)
