@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 
 from logitmill import LogisticRegression
@@ -413,3 +414,26 @@ assert "duckdb" not in sys.modules
 assert len(batch) == 1 and "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("before", [2, BEYOND_THE_SAMPLE])
+@pytest.mark.parametrize("note", ["hi", '"a, b"'])
+def test_a_spare_field_is_refused_even_if_it_is_empty(read, before, note):
+    rows = "y,city,job,note\n" + f"1,Rome,cook,{note}\n0,Oslo,vet,\n" * before
+    assert len(read(rows)) == 2 * before
+    with pytest.raises(Error, match="Washington"):
+        read(rows + "1,Washington, DC,cook,\n1,Rome,cook,\n")
+
+
+def test_a_short_row_among_trailing_separators_is_refused(read):
+    with pytest.raises(Error, match="7,9,"):
+        read("x,z,w,\n" + "1,2,3,\n" * 3000 + "7,9,\n")
+
+
+def test_kept_ids_stay_as_they_are_written(tmp_path):
+    ids = ["007", "08", "12345678901234567890123", "12345678901234567890124", "A3"]
+    (path := tmp_path / "new.csv").write_text("id,x\n" + "".join(f"{name},{x}\n" for x, name in enumerate(ids)))
+    model = LogisticRegression().fit(pa.table({"x": [0, 1, 2, 3], "y": [0, 1, 0, 1]}), "y")
+    model.predict_to(path, tmp_path / "scores.parquet", keep=["id", "x"])
+    scores = pq.read_table(tmp_path / "scores.parquet").to_pydict()
+    assert (scores["id"], scores["x"]) == (ids, [0, 1, 2, 3, 4])

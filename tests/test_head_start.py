@@ -109,3 +109,16 @@ def test_one_pass_gives_the_same_bits_and_means_however_it_is_run(rows, tmp_path
     with pytest.warns(DataWarning, match="count as the mean"):
         at_means = first.decision_function(np.full((2, 3), np.nan))
     np.testing.assert_allclose(at_means, first.intercept_[0] + X.mean(axis=0, dtype=float) @ first.coef_[0], atol=1e-9)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("units", [8e-23, 1e20])
+def test_a_column_that_the_guess_never_saw_vary_may_have_any_units(rows, tmp_path, units):
+    X, y = rows
+    late = np.random.default_rng(0).normal(size=ROWS) * (np.arange(ROWS) < 400_000)
+    fits = []
+    for scale in (1, units):
+        table = pa.table({"a": X[:, 0], "late": (scale * late).astype("f4"), "y": y})
+        pq.write_table(table, path := tmp_path / "t.parquet", row_group_size=200_000, use_dictionary=False)
+        fits.append(fitted(LogisticRegression(alpha=0).fit(path, "y")) * [1, 1, scale])
+    np.testing.assert_allclose(fits[1], fits[0], atol=2e-5)

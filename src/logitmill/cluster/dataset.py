@@ -128,7 +128,8 @@ class ClusterDataset(Dataset):
             self.begin_pass()
         if not (self.shards if only is None else only):
             return None
-        lease, parcel = self._current_lease(), pack(Pass(work, self._needs, self._purpose, self.store.passes_to_come))
+        lease = self._current_lease()
+        parcel = pack(Pass(work, self._needs, self._purpose, self.store.passes_to_come, self.is_only_pass))
         with _explained():
             self._place_tasks()
             graph = PassGraph(self._homes, self._leases)

@@ -92,7 +92,8 @@ class Dataset:
         )
         self.binder: Callable[[Rows], Batch] | None = None
         self.passes = 0
-        self.expected_passes = 3  # It only bears on whether to spill.
+        self.expected_passes = 3  # It only bears on what to keep or spill.
+        self.is_only_pass = False
         self.plan = Plan(1, 0, 0, False)
         self._next_file_check = 0.0
         self._exits = ExitStack()
@@ -141,6 +142,8 @@ class Dataset:
         self.passes += 1
         self.store.passes_to_come = abs(self.expected_passes - self.passes)  # A fit that overruns tends to go on.
         self.store.is_rereading = self.passes > 1
+        # Touching new memory costs as much as decoding a local file, so that is not kept just in case.
+        self.is_only_pass = self.passes == self.expected_passes == 1 and not self.source.is_remote
         self.monitor.begin(f"pass {self.passes}", self.rows)
         if self.passes > 1 and not self.source.is_remote and (began := time.perf_counter()) >= self._next_file_check:
             for file in getattr(self.source, "files", ()):
@@ -156,11 +159,6 @@ class Dataset:
         """Whether the limit is near enough to need watching."""
         held = self.rows * self.source.row_bytes if self._keeps else self.plan.threads * self.plan.reader
         return self.plan.cache - 4 * held < self.limit / 2
-
-    @property
-    def _is_only_pass(self) -> bool:
-        """Touching new memory costs as much as decoding a local file, so that is not kept just in case."""
-        return not (self.store.is_rereading or self.store.passes_to_come or self.source.is_remote)
 
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
@@ -188,7 +186,7 @@ class Dataset:
         is_large = shard.rows * self.source.row_bytes > 4 * MIB
         reading = Reading(plan.reader, parallel and is_large, check_all, is_tight)
         items = map(self._bound, map(self.prepare, shard.read(reading)))
-        for item in self.store.keeping(number, shard.rows, items) if self._keeps and not self._is_only_pass else items:
+        for item in self.store.keeping(number, shard.rows, items) if self._keeps and not self.is_only_pass else items:
             reading.check()
             yield item
             del item
@@ -221,7 +219,7 @@ class Dataset:
         if only is None:
             self.begin_pass()
         numbers, done = range(len(self.shards)) if only is None else only, {}
-        if self._is_only_pass:  # The shards in memory go first, and leave it to the others.
+        if self.is_only_pass:  # The shards in memory go first, and leave it to the others.
             done = dict(self._fold_shards(fold, watch, [number for number in numbers if number in self.store.shards]))
             self.store.clear()
         with closing(self._fold_shards(fold, watch, [number for number in numbers if number not in done])) as parts:

@@ -20,6 +20,7 @@ from logitmill.training.strategy import Strategy
 
 _INVOLVED = 0.01  # A term is named if it moves margins by this share of what the leading one does.
 _NAMED = 8
+_LEAST_DISTANCE = 1e-6
 # Units are tiny if a column's range is under this, and the penalty leaves it less than this share of its effect.
 _TINY_RANGE, _ERASED = 0.25, 0.05
 
@@ -175,7 +176,9 @@ def report_outcome(outcome: Outcome, problem: Problem, learning_rate: float | No
             "Use a penalty (alpha > 0), or Firth's correction (firth=True)."
         )
     else:
-        gap = f", about {point.distance:.2g} standard errors from the optimum" if np.isfinite(point.distance) else ""
+        # A distance that is tiny, yet did not end the fit, comes from a far outlier and says nothing.
+        is_known = _LEAST_DISTANCE < point.distance < np.inf
+        gap = f", about {point.distance:.2g} standard errors from the optimum" if is_known else ""
         reason = (
             f"It stopped at max_iter={outcome.steps}{gap}. Raise max_iter. The 'auto' solver needs the fewest steps."
         )

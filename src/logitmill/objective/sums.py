@@ -107,6 +107,12 @@ class Evaluation:
             result.append(grams.sums if used == rows else grams.sums * (rows / used))
         return result
 
+    def of_no_rows(self, loss: float) -> list[Array]:
+        models, outputs, slots = self._coef.shape
+        sizes = [1 + self._frame.shape[1] if dense_only else slots for *_, dense_only in self._hessians]
+        grams = [np.zeros((len(class_pairs(outputs)), size, size)) for size in sizes]
+        return [np.full(models, loss), np.zeros((models, outputs, slots, self._width)), *grams]
+
     def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
         for total, part in zip(left, right, strict=True):
             total += part

@@ -109,7 +109,7 @@ class Encoder:
         return batch, moments, self.scoring.of(batch, self.binder.encoding) if self.scoring else NOTHING
 
     def _unchecked(self, rows: Rows) -> tuple[Batch, Array, Array] | None:
-        """Checking the numbers costs as much as scoring them, and one that is wrong shows in its row's margin."""
+        """Checking the numbers costs as much as scoring them, and any that would spoil a margin shows in it."""
         encoding = self.binder.encoding
         if self.scoring is None or rows.values or encoding.number_moments[:, GAPS].any():
             return None

@@ -25,6 +25,7 @@ class Wanted:
     named: Collection[str] = ()  # Asked for by name, so offered even if they are an index or a distant key.
     text: Collection[str] = ()  # These two settle the types of CSV columns and partition keys.
     numbers: Collection[str] = ()
+    verbatim: Collection[str] = ()  # CSV columns that are only passed on, and so stay as they are written.
     filter: Any = None
     memory: int = 1 << 40
     threads: int = 1

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,7 @@ import pyarrow as pa
 from logitmill.errors import Error
 from logitmill.sources.csv_cells import Spelling, option
 from logitmill.sources.csv_layout import Sniffer
-from logitmill.sources.csv_lines import CODECS, MAX_LINE, as_utf8, can_skip, has_rows, plain_lines
+from logitmill.sources.csv_lines import CODECS, MAX_LINE, as_utf8, can_skip, even_lines, has_rows
 from logitmill.sources.csv_parse import Parse, pick_columns
 
 if TYPE_CHECKING:
@@ -147,7 +146,7 @@ def read_csv(
             parse.path, parse.parallel = os.path.join(folder, "lines"), False
             with open(parse.path, "w", encoding="utf-8") as copy:
                 copy.write("\n" * layout.skip)
-                copy.writelines(islice(plain_lines(utf8, path, layout.delimiter), layout.skip, None))
+                copy.writelines(even_lines(utf8, path, layout.delimiter, layout.skip))
             yield from parse.batches(start_again)
     except (duckdb.Error, OSError, EOFError, UnicodeError) as error:
         raise _unparsable(path, error) from None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from logitmill.errors import Error, listed
 from logitmill.sources.csv_cells import Spelling, literal, option
 from logitmill.sources.csv_kinds import MISSING, SNIFFED, Kind, holds_value
-from logitmill.sources.csv_lines import MAX_LINE, SEPARATORS, plain_lines, quoted_value
+from logitmill.sources.csv_lines import MAX_LINE, SEPARATORS, fields, plain_lines, quoted_value
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -112,7 +112,7 @@ class Sniffer:
         """Whether all but the last, which starts the table, are too bare to be rows or another table's header."""
         if self.skip is not None:
             return True
-        *rows, first = [_fields(line, delimiter) for line in lines if line != "\n"]
+        *rows, first = [fields(line, delimiter) for line in lines if line != "\n"]
         if not header:
             return all(len(row) == 1 and not holds_value(row) for row in rows)
         filled = ([cell for cell in row if cell] for row in rows)
@@ -140,12 +140,6 @@ class Sniffer:
                 f"Check {option('delimiter', ...)}, {option('skip', ...)} and {option('names', ...)}."
             )
         return names
-
-
-def _fields(line: str, delimiter: str) -> list[str]:
-    return (
-        quoted_value(delimiter).sub(lambda value: value[0].replace(delimiter, " "), line).strip("\n").split(delimiter)
-    )
 
 
 def _first_filled(lines: list[str], start: int) -> int:

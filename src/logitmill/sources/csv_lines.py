@@ -4,8 +4,9 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -38,12 +39,13 @@ def as_utf8(path: str, encoding: str | None, copy: str) -> str:
     return copy
 
 
+@cache
 def quoted_value(delimiter: str | None) -> re.Pattern[str]:
     """A value in quotes. Its group is the closing quote, if there is one."""
     return re.compile(rf'(?:^|(?<=[{re.escape(delimiter or SEPARATORS)}])) ?"[^"]*(?:""[^"]*)*("?)')
 
 
-def plain_lines(path: str, shown: str, delimiter: str | None) -> Iterator[str]:
+def plain_lines(path: str, shown: str, delimiter: str | None) -> Generator[str, None, None]:
     """The lines with one kind of end, joined where a quote spans them, and empty if of only spaces or separators."""
     quoted, blank = quoted_value(delimiter), " \t\n" + (delimiter or SEPARATORS)
     with open(path, encoding="utf-8-sig") as file:
@@ -71,19 +73,50 @@ def check_last_line(path: str, shown: str) -> None:
         )
 
 
-def has_rows(path: str, shown: str, delimiter: str, skip: int, rows: int) -> bool:
-    """Whether the file has just so many rows. DuckDB drops its last piece if that starts with a row it cannot read."""
-    if os.path.getsize(path) <= MAX_LINE:  # It is one piece.
-        return True
-    lines, block, is_open = 0, np.empty(2**17, np.uint8), False
+def fields(line: str, delimiter: str) -> list[str]:
+    """Separators inside quotes become spaces."""
+    if '"' in line:
+        line = quoted_value(delimiter).sub(lambda value: value[0].replace(delimiter, " "), line)
+    return line.strip("\n").split(delimiter)
+
+
+def even_lines(path: str, shown: str, delimiter: str, skip: int) -> Iterator[str]:
+    """`plain_lines` from the first row on. DuckDB would read a row shifted if its spare field is empty."""
+    width = 0
+    for line in islice(plain_lines(path, shown, delimiter), skip, None):
+        if line != "\n":
+            count = len(fields(line, delimiter))
+            if count != (width := width or count):
+                raise Error(
+                    f"{shown} has a row of {count} fields, where its first has {width}: {line.strip()[:200]!r}. "
+                    "Mend that row. A value that holds the separator needs quotes."
+                )
+        yield line
+
+
+def _count_marks(path: str, separator: int) -> tuple[int, int]:
+    """The lines and the separators, outside quotes."""
+    lines = separators = 0
+    block, is_open, is_quoted = np.empty(2**17, np.uint8), False, False
     with open(path, "rb", buffering=0) as file:
         while size := file.readinto(block.data):
-            lines += int(np.count_nonzero(block[:size] == ord("\n")))
-            is_open = bool(block[size - 1] != ord("\n"))
-    if rows == lines + is_open - skip:
+            text, is_open = block[:size], bool(block[size - 1] != ord("\n"))
+            if (quotes := text == ord('"')).any() or is_quoted:
+                inside = np.logical_xor.accumulate(quotes) ^ is_quoted
+                text, is_quoted = text * ~inside, bool(inside[-1])
+            lines += int(np.count_nonzero(text == ord("\n")))
+            separators += int(np.count_nonzero(text == separator))
+    return lines + is_open, separators
+
+
+def has_rows(path: str, shown: str, delimiter: str, skip: int, rows: int) -> bool:
+    """Whether the file has just so many even rows. DuckDB drops its last piece if that starts with an odd one."""
+    with closing(plain_lines(path, shown, delimiter)) as lines:
+        widths = [len(fields(line, delimiter)) - 1 for line in islice(lines, skip + 1)]
+    if _count_marks(path, delimiter.encode()[0]) == (skip + rows, sum(widths[:skip]) + rows * sum(widths[skip:])):
         return True
-    # Blank rows, and values of several lines, take a slower count.
-    return rows == sum(line != "\n" for line in islice(plain_lines(path, shown, delimiter), skip, None))
+    # Blank rows and stray quotes take a slower count.
+    return rows == sum(line != "\n" for line in even_lines(path, shown, delimiter, skip))
 
 
 def can_skip(path: str, count: int) -> bool:

@@ -99,7 +99,7 @@ def wanted_by(recipe: Recipe, keep: Sequence[str] = (), classes: Classes | None 
             raise no_such_column(name, names, where)
         return list(needed)
 
-    return Wanted(pick, needed, text, numbers)
+    return Wanted(pick, needed, text, numbers, verbatim=set(keep) - set(recipe.columns))
 
 
 def check_kinds(recipe: Recipe, source: Source) -> None:

@@ -1,7 +1,7 @@
 """Read a file where it lies in the page cache, which saves a quarter of the time of decoding Parquet.
 
 A process that touches a mapping is killed if the file has been cut short, or if its disk fails. So a file is
-mapped only while a lease makes writers wait, and only if it is in memory already.
+mapped only while a lease makes writers wait, and only if a probe finds it in memory already.
 """
 
 import fcntl

@@ -235,7 +235,7 @@ def _csv_batches(
             path,
             options,
             columns=pick,
-            text=wanted.text,
+            text={*wanted.text, *wanted.verbatim},
             numbers=wanted.numbers,
             memory=memory,
             threads=wanted.threads,

@@ -20,8 +20,9 @@ from logitmill.engine.dataset import Dataset
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import new_moments
+from logitmill.kernels.tiles import SPREAD
 from logitmill.lazy import lazy
-from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums, class_pairs
+from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
 from logitmill.training.settings import Settings
 
 _FEWEST_ROWS = 2_000_000  # With fewer, the guess costs about as much as the pass.
@@ -68,9 +69,7 @@ class Guess:
             loss = 0.0
         except Error:  # A class that the guess lacks.
             loss = math.nan
-        outputs, slots = self.coef.shape
-        grams = [np.zeros((len(class_pairs(outputs)), slots, slots))] * (self.hessian is not None)
-        return [np.full(1, loss), np.zeros((1, outputs, slots, 2)), *grams]
+        return self._evaluation.of_no_rows(loss)
 
     def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
         return self._evaluation.merge(left, right)
@@ -85,9 +84,16 @@ class Guess:
             return None
         moved, coef = encoding.slot_centres - own.encoding.slot_centres, self.coef.copy()
         coef[:, 0] += self.coef @ moved
-        terms = np.eye(len(moved))
-        recentring = np.kron(np.eye(len(coef)), terms - np.outer(moved, terms[0]))
-        hessian = None if sums.hessian is None else recentring @ sums.hessian @ recentring.T
+        # Its float32 products were scaled by the guess's spreads, and may have overflowed or vanished if those misled.
+        rescaled, hessian = encoding.frame[SPREAD] / own.encoding.frame[SPREAD], None
+        if (
+            sums.hessian is not None
+            and np.isfinite(sums.hessian).all()
+            and np.abs(np.log10(rescaled)).max(initial=0) < 3
+        ):
+            terms = np.eye(len(moved))
+            recentring = np.kron(np.eye(len(coef)), terms - np.outer(moved, terms[0]))
+            hessian = recentring @ sums.hessian @ recentring.T
         return HeadStart(coef, Sums(sums.loss, sums.gradient - sums.gradient[:, :1] * moved, sums.diagonal, hessian))
 
 
