@@ -10,6 +10,7 @@ import pyarrow as pa
 from logitmill.encoding import arrow
 from logitmill.kernels.codes import add_weights, find_keys, hash_keys, translate
 from logitmill.kernels.columns import Array
+from logitmill.lazy import lazy
 
 # UTF-8 never holds these bytes, so no text is taken for one of them, and they sort last.
 POOLED, MISSING, CROSS = b"\xfd", b"\xfe", b"\xff"
@@ -196,6 +197,7 @@ class Tally:
         return cls(column.keys, weigh(column.codes, len(column.keys), weight))
 
     def absorb(self, other: "Tally") -> None:
+        vars(self).pop("byte_order", None)
         index = self._indexed()
         numbers = index.add(other.keys)
         self.keys = index.keys
@@ -210,12 +212,16 @@ class Tally:
             self.keys = self._index.keys
         return self._index
 
-    def in_order(self, numeric: bool) -> tuple[Keys, Array]:
-        """Keys and weights, sorted by bytes. With `numeric`, by value if every level is a number."""
+    @lazy
+    def byte_order(self) -> Array:
         import pyarrow.compute as pc
 
         self._indexed()
-        order = arrow.view(pc.array_sort_indices(self.keys.to_arrow()))
+        return arrow.view(pc.array_sort_indices(self.keys.to_arrow()))
+
+    def in_order(self, numeric: bool) -> tuple[Keys, Array]:
+        """Keys and weights, sorted by bytes. With `numeric`, by value if every level is a number."""
+        order = self.byte_order
         if numeric:
             present = len(order) - int(self._indexed().find(Keys.of([MISSING]))[0] >= 0)
             try:

@@ -150,10 +150,13 @@ class _Output:
         return out
 
     def centred(self, gradient: Array) -> Array:
-        return np.asarray(gradient - self._means * gradient[0])
+        out = self._means * -gradient[0]
+        out += gradient
+        return np.asarray(out)
 
     def solve(self, gradient: Array, free: Array) -> Array:
-        out = self._solve_centred(centred := self.centred(gradient)) * free
+        out = self._solve_centred(centred := self.centred(gradient))
+        out *= free
         for span, ridge in self._ridges:
             out[span] += (centred[span].sum() - ridge @ out[span]) / ridge.sum() * free[span]
         if self._towards_intercept is None:

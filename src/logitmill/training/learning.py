@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from logitmill.encoding.classes import Classes, learn_classes
@@ -16,6 +17,7 @@ from logitmill.encoding.survey import GROUP, TIME, Findings, Survey
 from logitmill.engine.budget import Needs, sample_rows
 from logitmill.engine.dataset import Dataset
 from logitmill.engine.mixing import window_bytes
+from logitmill.engine.threads import in_order
 from logitmill.errors import Error, quietly, warn
 from logitmill.kernels.moments import GAPS
 from logitmill.kernels.tiles import PITCH
@@ -31,6 +33,7 @@ _PREVIEW_SAMPLE = 1 / 3  # Of the real one.
 _LEVEL_BYTES = 150  # Beside copies of its text: a level's index entries, weight, and sorting.
 _FIT_BYTES = 300  # The least that solving adds for each term.
 _LEVELS_TO_COME = 2  # A guess at all the levels, as a multiple of those seen when a limit is refused.
+_WORTH_A_THREAD = 4096  # Levels.
 _ID_SHARE = 0.5  # A column with more levels than this for each row is taken to go on that way.
 
 
@@ -210,6 +213,13 @@ def _guess(survey: Survey, data: Dataset, settings: Settings, guess_from: Callab
         return None
 
 
+def _sort_levels(found: Findings, threads: int) -> None:
+    """Ahead of their use, since columns can be sorted side by side."""
+    long = [tally for tally in found.tallies.values() if len(tally.keys) > _WORTH_A_THREAD]
+    long.sort(key=lambda tally: -len(tally.keys))
+    list(in_order([partial(lambda tally, _: [tally.byte_order], tally) for tally in long], threads, ahead=len(long)))
+
+
 def _conclude(found: Findings, recipe: Recipe, data: Dataset, settings: Settings, earlier: Earlier | None) -> Learned:
     _report_left_out(found, recipe, data.source.name)
     found.join_loose()
@@ -229,6 +239,7 @@ def _conclude(found: Findings, recipe: Recipe, data: Dataset, settings: Settings
     unpenalized = {given.name for given in recipe.inputs if is_free or given.name in settings.unpenalized}
     numeric = {name for name in schema if name in features.categorical or _holds_numbers(schema[name])}
     groups = found.tallies.pop(GROUP).in_order(False)[0] if GROUP in found.tallies else None
+    _sort_levels(found, data.plan.threads)
     encoding = learn_encoding(
         recipe,
         found,
