@@ -106,6 +106,15 @@ class Dataset:
         if not self.plan.is_roomy:
             trim()
 
+    def share_of(self, numbers: Iterable[int]) -> float:
+        """Of the rows, in these shards."""
+        return sum(self.shards[number].rows for number in numbers) / self.rows
+
+    def forget(self) -> None:
+        """Empty the cache, unless that holds what was fetched from afar."""
+        if not self.source.is_remote:
+            self.store.clear()
+
     def batch_rows_within(self, limit: int) -> int:
         return min(self._batch_rows(limit), self.rows)
 
@@ -221,7 +230,7 @@ class Dataset:
         numbers, done = range(len(self.shards)) if only is None else only, {}
         if self.is_only_pass:  # The shards in memory go first, and leave it to the others.
             done = dict(self._fold_shards(fold, watch, [number for number in numbers if number in self.store.shards]))
-            self.store.clear()
+            self.forget()
         with closing(self._fold_shards(fold, watch, [number for number in numbers if number not in done])) as parts:
             in_turn = heapq.merge(done.items(), parts, key=itemgetter(0)) if done else parts
             return merged(fold, _by_shard(fold, in_turn), watch)  # type: ignore[return-value]

@@ -26,6 +26,7 @@ from logitmill.training.strategy import Strategy
 
 # Another pass of the solver costs far less than finding the errors twice, which a looser optimum would need.
 _TOL_FOR_ERRORS = 2e-4
+_PREVIEW_THINNING = 16
 
 
 def problem_of(session: Session, alpha: float) -> Problem:
@@ -61,18 +62,27 @@ def _carried_over(earlier: Model, problem: Problem) -> Array | None:
 
 
 def guess_from_preview(preview: Session) -> Guess:
-    """One step from the sample's optimum towards that of its shards, under their share of the penalty."""
-    problem = problem_of(preview, preview.settings.alpha * preview.learned.rows / preview.data.rows)
+    """One step from the sample's optimum towards that of all the preview's shards, under their share of the penalty."""
     strategy, data = Strategy(preview), preview.data
+    sampled, others = preview_shards(preview.recipe, data, preview.settings)
+    problem = problem_of(preview, preview.settings.alpha * data.share_of(sampled))
     coef, hessian = strategy.pilot(problem, problem.null_model())
-    guess = Guess(preview.binder, coef)
     if hessian is None:
-        return guess
+        return Guess(preview.binder, coef)
+    guess = Guess(preview.binder, coef, "float64", _PREVIEW_THINNING)
+    totals = data.fold(guess, only=sampled)
+    if others:
+        data.forget()  # So that the others take the same memory.
+        totals = guess.merge(totals, data.fold(guess, only=others))
+    sums, share = guess.sums(totals), data.share_of(sampled + others)
+    if sums.hessian is None or not (np.isfinite(sums.loss) and np.isfinite(sums.hessian).all()):
+        return Guess(preview.binder, coef)
+    problem, hessian = problem.scaled(share / data.share_of(sampled)), sums.hessian
     curvature = strategy.curvature(problem, lambda _: hessian)
-    sums = guess.sums(data.fold(guess, only=preview_shards(preview.recipe, data, preview.settings)))
-    curvature.observe(coef, sums)
+    curvature.observe(coef, replace(sums, hessian=None))
     coef = problem.clipped(coef + curvature.step(coef, sums.gradient + problem.l2 * coef).change)
-    return Guess(preview.binder, coef, "float32" if strategy.expects_one_pass(problem, hessian, sums.loss) else None)
+    is_last = strategy.expects_one_pass(problem, hessian, sums.loss, share)
+    return Guess(preview.binder, coef, "float32" if is_last else None)
 
 
 def _solver(strategy: Strategy, problem: Problem, start: Array | None, earlier_rows: int, epochs: int) -> Solver:

@@ -40,14 +40,15 @@ class HeadStart:
     sums: Sums
 
 
-def preview_shards(recipe: Recipe, data: Dataset, settings: Settings) -> list[int]:
-    """A few shards from all over the data, or none if a head start would not hold or not pay."""
+def preview_shards(recipe: Recipe, data: Dataset, settings: Settings) -> tuple[list[int], list[int]]:
+    """A few shards from all over the data: those to sample, and others. None if a head start would not hold or pay."""
     is_plain = all(given.is_dense for given in recipe.inputs) and settings.class_weight != "balanced"
     if not is_plain or data.source.is_resident or data.rows < _FEWEST_ROWS or len(recipe.number_names) > _MOST_TERMS:
-        return []
+        return [], []
     total = len(data.shards)
     count = max(2, int(total * min(max(_PREVIEW_ROWS / data.rows, _LEAST_SHARE), _MOST_SHARE)))
-    return [(2 * k + 1) * total // (2 * count) for k in range(count)] if total >= _FEWEST_SHARDS else []
+    numbers = [(2 * k + 1) * total // (2 * count) for k in range(count)] if total >= _FEWEST_SHARDS else []
+    return (numbers[::2], numbers[1::2]) if count >= 4 else (numbers, [])
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,11 @@ class Guess:
     binder: Binder
     coef: Array
     hessian: str | None = None  # Its precision, if one is to be gathered.
+    thinning: int = 1
 
     @lazy
     def _evaluation(self) -> Evaluation:
-        return Evaluation([Request(self.coef, 0, self.hessian)], self.binder.encoding.frame)
+        return Evaluation([Request(self.coef, 0, self.hessian, self.thinning)], self.binder.encoding.frame)
 
     def of(self, rows: Rows, moments: Array = NOTHING) -> list[Array]:
         try:

@@ -198,9 +198,9 @@ def learn(
 
 
 def _guess(survey: Survey, data: Dataset, settings: Settings, guess_from: Callable[[Learned], Guess]) -> Guess | None:
-    if not (numbers := preview_shards(survey.recipe, data, settings)):
+    if not (numbers := preview_shards(survey.recipe, data, settings)[0]):
         return None
-    share = _PREVIEW_SAMPLE * survey.sample_share * data.rows / sum(data.shards[number].rows for number in numbers)
+    share = _PREVIEW_SAMPLE * survey.sample_share / data.share_of(numbers)
     try:
         with quietly():  # Whatever is wrong with these rows, the survey of all rows will say, and say better.
             found = data.fold(replace(survey, sample_share=share), only=numbers)

@@ -226,12 +226,11 @@ class Strategy:
     def _sampled(self, coef: Array, with_hessian: bool) -> Sums:
         return self.session.answer_from(self.session.sample, [Request(coef, 0, "float32" if with_hessian else None)])[0]
 
-    def expects_one_pass(self, problem: Problem, hessian: Array, loss: float) -> bool:
-        """From the sums of a preview: whether a survey that also gathers the Hessian should be the only pass."""
+    def expects_one_pass(self, problem: Problem, hessian: Array, loss: float, share: float) -> bool:
+        """From the sums of a share of the rows: whether a survey with the Hessian should be the only pass."""
         session, data = self.session, self.session.data
         if self._policy(data.rows).cost > _CHEAP_IN_SURVEY or session.settings.std_errors:
             return False
-        share = session.learned.rows / data.rows
         reach = Reach(problem.scaled(1 / share), hessian / share, self.goal)
         return reach.is_likely_from(share, sample_size(session.recipe, data, data.limit), loss / share)
 
