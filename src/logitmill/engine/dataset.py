@@ -110,11 +110,6 @@ class Dataset:
         """Of the rows, in these shards."""
         return sum(self.shards[number].rows for number in numbers) / self.rows
 
-    def forget(self) -> None:
-        """Empty the cache, unless that holds what was fetched from afar."""
-        if not self.source.is_remote:
-            self.store.clear()
-
     def batch_rows_within(self, limit: int) -> int:
         return min(self._batch_rows(limit), self.rows)
 
@@ -228,9 +223,11 @@ class Dataset:
         if only is None:
             self.begin_pass()
         numbers, done = range(len(self.shards)) if only is None else only, {}
-        if self.is_only_pass:  # The shards in memory go first, and leave it to the others.
-            done = dict(self._fold_shards(fold, watch, [number for number in numbers if number in self.store.shards]))
-            self.forget()
+        if (self.is_only_pass or only is not None) and not self.source.is_remote:
+            held = [number for number in numbers if number in self.store.shards]
+            if len(held) < len(numbers):  # Those in memory go first, and leave it to the others.
+                done = dict(self._fold_shards(fold, watch, held))
+                self.store.clear()
         with closing(self._fold_shards(fold, watch, [number for number in numbers if number not in done])) as parts:
             in_turn = heapq.merge(done.items(), parts, key=itemgetter(0)) if done else parts
             return merged(fold, _by_shard(fold, in_turn), watch)  # type: ignore[return-value]

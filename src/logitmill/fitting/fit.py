@@ -70,11 +70,7 @@ def guess_from_preview(preview: Session) -> Guess:
     if hessian is None:
         return Guess(preview.binder, coef)
     guess = Guess(preview.binder, coef, "float64", _PREVIEW_THINNING)
-    totals = data.fold(guess, only=sampled)
-    if others:
-        data.forget()  # So that the others take the same memory.
-        totals = guess.merge(totals, data.fold(guess, only=others))
-    sums, share = guess.sums(totals), data.share_of(sampled + others)
+    sums, share = guess.sums(data.fold(guess, only=sorted(sampled + others))), data.share_of(sampled + others)
     if sums.hessian is None or not (np.isfinite(sums.loss) and np.isfinite(sums.hessian).all()):
         return Guess(preview.binder, coef)
     problem, hessian = problem.scaled(share / data.share_of(sampled)), sums.hessian
