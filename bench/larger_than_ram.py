@@ -44,7 +44,7 @@ def main(path: Path) -> None:
     error = np.abs(np.r_[model.intercept_ - truth["intercept"], model.coef_[0] - truth["coef"]]).max()
     print(
         f"{pq.read_metadata(path).num_rows:,} rows, {path.stat().st_size / 1e9:.1f} GB: "
-        f"{fitting.seconds:.1f} s and {model.n_passes_} passes, adding {fitting.peak_bytes / 1e6:.0f} MB of {LIMIT}. "
+        f"{fitting.seconds:.1f} s, passes: {model.n_passes_}, adding {fitting.peak_bytes / 1e6:.0f} MB of {LIMIT}. "
         f"One read takes {reading.seconds:.1f} s. No coefficient is more than {error:.1e} from the true one."
     )
 
