@@ -10,11 +10,11 @@ import pyarrow as pa
 from logitmill.encoding import arrow
 from logitmill.kernels.codes import add_weights, find_keys, hash_keys, translate
 from logitmill.kernels.columns import Array
+from logitmill.kernels.moments import NO_WEIGHTS
 from logitmill.lazy import lazy
 
 # UTF-8 never holds these bytes, so no text is taken for one of them, and they sort last.
 POOLED, MISSING, CROSS = b"\xfd", b"\xfe", b"\xff"
-_NO_WEIGHTS = np.empty(0)
 
 
 def code_type(levels: int) -> type[np.integer[Any]]:
@@ -35,7 +35,7 @@ def recode(codes: Array, lookup: Array) -> Array:
 def weigh(codes: Array, levels: int, weight: Array | None) -> Array:
     """The total weight of each code."""
     lanes = np.zeros((4 if levels <= 4096 else 1, levels))
-    add_weights(codes, _NO_WEIGHTS if weight is None else weight, lanes)
+    add_weights(codes, NO_WEIGHTS if weight is None else weight, lanes)
     return np.asarray(lanes.sum(axis=0))
 
 

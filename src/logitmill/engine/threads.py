@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -94,3 +95,9 @@ def in_order(tasks: Sequence[Task[T]], threads: int, depth: int = 1, ahead: int 
         for worker in workers:
             if worker.ident is not None:
                 worker.join()
+
+
+def side_by_side(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
+    """`function` of each item. All results are kept, so a slow item holds up no other."""
+    tasks = [partial(lambda item, _: [function(item)], item) for item in items]
+    return list(in_order(tasks, threads, ahead=len(tasks) if threads > 1 else 0))

@@ -9,12 +9,12 @@ import numpy as np
 from logitmill.encoding.batch import Batch
 from logitmill.engine.store import Store
 from logitmill.kernels.columns import Array
+from logitmill.kernels.moments import NO_WEIGHTS
 from logitmill.kernels.tally import label_rows
 from logitmill.objective.sums import Evaluation, Request
 from logitmill.scoring.prediction import Encoded
 from logitmill.sources.spool import Spool
 
-_UNWEIGHTED = np.empty(0)
 _SMALL_LOSS = 1e-4  # A probability near 1 holds its row's loss to 1e-16, which above this mean is 12 digits.
 
 
@@ -47,7 +47,7 @@ class FiledScores:
     is_weighted: bool
 
     def of_output(self, k: int) -> tuple[Array, Array]:
-        weight = self.spool.load(self.places[-1].tolist()) if self.is_weighted else _UNWEIGHTED
+        weight = self.spool.load(self.places[-1].tolist()) if self.is_weighted else NO_WEIGHTS
         return self.spool.load(self.places[k].tolist()), weight
 
 
@@ -82,7 +82,7 @@ def scored(item: Encoded, frame: Array, coef: Array, matrix: Array) -> tuple[Sco
 def _with_whole_labels(probabilities: Array, batch: Batch) -> tuple[Array, Array, Array]:
     """A row of trials becomes two: its failures and its successes."""
     assert batch.label is not None
-    weight = _UNWEIGHTED if batch.weight is None else np.array(batch.weight, float)
+    weight = NO_WEIGHTS if batch.weight is None else np.array(batch.weight, float)
     if batch.trials is None:
         return probabilities, batch.label.astype(np.int16), weight
     weights = np.stack([weight * (1 - batch.label), weight * batch.label])

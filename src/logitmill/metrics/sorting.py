@@ -1,24 +1,17 @@
 """Exact AUC, average precision and KS, from each class's sorted scores."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
 
 import numpy as np
 
-from logitmill.engine.threads import in_order
+from logitmill.engine.threads import side_by_side
 from logitmill.kernels.columns import Array
 from logitmill.kernels.tally import rank_sorted
 from logitmill.metrics.curve import Curve
 from logitmill.metrics.ranking import Ranked
 from logitmill.metrics.scores import SetAside
 
-T = TypeVar("T")
 _WORTH_HALVING = 1 << 18  # Rows.
-
-
-def _side_by_side(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
-    return list(in_order([partial(lambda item, _: [function(item)], item) for item in items], threads))
 
 
 def _sort(keys: Array, threads: int) -> None:
@@ -26,7 +19,7 @@ def _sort(keys: Array, threads: int) -> None:
         keys.sort()
     else:
         keys.partition(half := len(keys) // 2)
-        _side_by_side(partial(_sort, threads=threads // 2), np.split(keys, [half]), 2)
+        side_by_side(partial(_sort, threads=threads // 2), np.split(keys, [half]), 2)
 
 
 def _sorted_rows(set_aside: SetAside, k: int, threads: int) -> tuple[Array, Array]:
@@ -56,4 +49,4 @@ def by_sorting(
         used = points[:, first:].copy() if 2 * first > points.shape[1] else points[:, first:]  # Ties leave it short.
         return Ranked(Curve(*used), sums, auc, precision, ks)
 
-    return _side_by_side(ranked, range(outputs), classes_at_once)
+    return side_by_side(ranked, range(outputs), classes_at_once)

@@ -9,6 +9,7 @@ from logitmill.encoding.batch import Batch
 from logitmill.encoding.levels import recode, weigh
 from logitmill.kernels.codes import vote
 from logitmill.kernels.columns import Array
+from logitmill.kernels.moments import NO_WEIGHTS
 
 _PAIRS = 1024  # Of rows that share a child level. They measure agreement to about 3%.
 _LEAST_AGREEMENT = 0.12
@@ -64,7 +65,7 @@ class Vote:
         polls = []
         for child, parent in self.pairs:
             polls.append((np.zeros(self.sizes[child], np.int32), np.zeros(self.sizes[child])))
-            weights = np.empty(0) if batch.weight is None else batch.weight
+            weights = NO_WEIGHTS if batch.weight is None else batch.weight
             vote(batch.codes[child].astype(np.int32), batch.codes[parent].astype(np.int32), weights, *polls[-1])
         return polls
 

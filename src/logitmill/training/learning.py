@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from logitmill.encoding.classes import Classes, learn_classes
@@ -17,7 +16,7 @@ from logitmill.encoding.survey import GROUP, TIME, Findings, Survey
 from logitmill.engine.budget import Needs, sample_rows
 from logitmill.engine.dataset import Dataset
 from logitmill.engine.mixing import window_bytes
-from logitmill.engine.threads import in_order
+from logitmill.engine.threads import side_by_side
 from logitmill.errors import Error, quietly, warn
 from logitmill.kernels.moments import GAPS
 from logitmill.kernels.tiles import PITCH
@@ -217,7 +216,7 @@ def _sort_levels(found: Findings, threads: int) -> None:
     """Ahead of their use, since columns can be sorted side by side."""
     long = [tally for tally in found.tallies.values() if len(tally.keys) > _WORTH_A_THREAD]
     long.sort(key=lambda tally: -len(tally.keys))
-    list(in_order([partial(lambda tally, _: [tally.byte_order], tally) for tally in long], threads, ahead=len(long)))
+    side_by_side(lambda tally: tally.byte_order, long, threads)
 
 
 def _conclude(found: Findings, recipe: Recipe, data: Dataset, settings: Settings, earlier: Earlier | None) -> Learned:
