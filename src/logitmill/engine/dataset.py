@@ -237,9 +237,9 @@ class Dataset:
     ) -> Generator[tuple[int, S | None], None, None]:
         threads = self._threads
         tasks: list[Callable[[Check], list[tuple[int, S | None]]]] = []
-        for number in numbers:
+        for left, number in zip(range(len(numbers), 0, -1), numbers, strict=True):
             entries = self.store.shards.get(number)
-            if entries and self.binder and len(self.shards) < 4 * threads:
+            if entries and self.binder and left <= 2 * threads:  # Small tasks at the end let the threads end together.
                 tasks += [partial(self._fold_entry, fold, number, entry) for entry in entries]
             else:
                 tasks.append(partial(self._fold_shard, fold, number, watch))

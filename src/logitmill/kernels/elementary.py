@@ -9,24 +9,22 @@ _LN2 = math.log(2)
 _LN2_HIGH = 0.693145751953125  # Few enough bits that its product with an exponent is exact.
 _LN2_LOW = 1.4286068203094173e-06
 _ROUNDER = 1.5 * 2.0**52  # Adding it rounds to an integer, and leaves that in the lowest bits.
-_UNDERFLOW = -708.0  # Below it, exp is no longer a normal float64.
+_UNDERFLOW = -709.0  # Here k is -1023, for which the power of two comes out as 0.
 _SQRT2 = math.sqrt(2)
 
 
 @inlined
 def exp_nonpositive(x: Vector) -> Vector:
     """exp(x) for x <= 0, as 2^k * exp(r) with |r| <= ln(2) / 2 and a Taylor series in r."""
+    x = if_less(x, _UNDERFLOW, _UNDERFLOW, x)
     rounded = fma(x, 1 / _LN2, _ROUNDER + 1023)
     k = rounded - (_ROUNDER + 1023)
     r = fma(k, -_LN2_LOW, fma(k, -_LN2_HIGH, x))
-    r2 = r * r
-    r4 = r2 * r2
-    # Estrin's order: its chains of dependent operations are a third as long as Horner's.
-    low = fma(fma(r, 1 / 120, 1 / 24), r2, fma(r, 1 / 6, 1 / 2))
-    middle = fma(fma(r, 1 / 362880, 1 / 40320), r2, fma(r, 1 / 5040, 1 / 720))
-    high = fma(r2, 1 / 479001600, fma(r, 1 / 39916800, 1 / 3628800))
-    series = fma(fma(fma(high, r4, middle), r4, low), r2, r) + 1.0
-    return if_less(x, _UNDERFLOW, 0.0, series * low_bits_to_exponent(rounded))
+    r2 = r * r  # Terms go in pairs, which halves the chain of dependent operations.
+    series = fma(fma(r2, 1 / 479001600, fma(r, 1 / 39916800, 1 / 3628800)), r2, fma(r, 1 / 362880, 1 / 40320))
+    series = fma(fma(series, r2, fma(r, 1 / 5040, 1 / 720)), r2, fma(r, 1 / 120, 1 / 24))
+    series = fma(fma(series, r2, fma(r, 1 / 6, 1 / 2)), r2, r) + 1.0
+    return series * low_bits_to_exponent(rounded)
 
 
 @inlined

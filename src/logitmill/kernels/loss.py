@@ -21,26 +21,25 @@ def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work:
     """max(m, 0) - y m + log(1 + exp(-|m|)), which overflows nowhere and is exact in both tails."""
     margin, residual, curvature = row(work[MARGIN], 0), row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
     negative, positive = row(work[PROBABILITY], 0), row(work[PROBABILITY], 1)
-    for i in range(0, count, LANES):
-        m = load(margin, i)
-        store(residual, i, exp_nonpositive(minus_abs(m)))
     label, loss, growth = row(tile.numbers, LABEL), splat(0.0), splat(0.0)
     for i in range(0, count, LANES):
-        m, y, w, odds = load(margin, i), load(label, i), load(weight, i), load(residual, i)
-        likely = 1.0 / (odds + 1.0)
-        unlikely = odds * likely
-        miss = if_less(m, 0.0, 0.0 - y, 1.0 - y) * w
-        if keeps:
-            store(positive, i, if_less(m, 0.0, unlikely, likely))
-            store(negative, i, if_less(m, 0.0, likely, unlikely))
-        store(residual, i, fma(if_less(m, 0.0, unlikely, 0.0 - unlikely), w, miss))
-        store(curvature, i, likely * unlikely * w)
-        loss = fma(miss, m, loss)
-        if zero_or_one:  # Multiply the 1 + odds together, less 1, and take one log for the tile.
-            growth = fma(growth + 1.0, odds * w, growth)
-        else:
-            loss = fma(log1p_nonnegative(odds), w, loss)
-    return float(total(loss + log1p_nonnegative(growth)))
+        store(residual, i, exp_nonpositive(minus_abs(load(margin, i))))
+    for i in range(0, count if keeps else 0, LANES):
+        m, likely = load(margin, i), 1.0 / (load(residual, i) + 1.0)
+        unlikely = load(residual, i) * likely
+        store(positive, i, if_less(m, 0.0, unlikely, likely))
+        store(negative, i, if_less(m, 0.0, likely, unlikely))
+    for i in range(0, 0 if zero_or_one else count, LANES):
+        loss = fma(log1p_nonnegative(load(residual, i)), load(weight, i), loss)
+    for i in range(0, count, LANES):
+        m, w, odds = load(margin, i), load(weight, i), load(residual, i)
+        likely, guess = 1.0 / (odds + 1.0), if_less(m, 0.0, 0.0, 1.0)
+        miss, unlikely = (guess - load(label, i)) * w, odds * w * likely
+        store(residual, i, fma(unlikely, fma(guess, -2.0, 1.0), miss))
+        store(curvature, i, likely * unlikely)
+        # With weights of 0 or 1, multiply the 1 + odds together, less 1, and take one log for the tile.
+        loss, growth = fma(miss, m, loss), fma(growth + 1.0, odds * w, growth)
+    return float(total(loss + log1p_nonnegative(growth) if zero_or_one else loss))
 
 
 @inlined
