@@ -93,21 +93,30 @@ def test_a_first_row_with_missing_values_is_neither_title_nor_header(read):
     assert read("7,,\n2,2,b\n3,3,c\n")["column0"].to_pylist() == [7, 2, 3]
 
 
-@pytest.mark.parametrize(
-    ("extension", "compress"),
-    [
-        (".GZ", gzip.compress),
-        (".bz2", bz2.compress),
-        (".xz", lzma.compress),
-        (".zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
-    ],
-)
+COMPRESSORS = {
+    ".GZ": gzip.compress,
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+    ".zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize(("extension", "compress"), COMPRESSORS.items())
 def test_compressed_files_are_read_and_cut_off_ones_refused(read, extension, compress):
     name = "data.csv" + extension
     assert is_csv(name)
     assert read(compress(CLEAN.encode()), name).to_pydict() == VALUES
     with pytest.raises(Error, match=r"data\.csv"):
         read(compress(CLEAN.encode())[:-12], name)
+
+
+@pytest.mark.parametrize(("extension", "compress"), COMPRESSORS.items())
+def test_joined_streams_are_all_read_and_a_damaged_one_refused(read, extension, compress):
+    name, first, second = "data.csv" + extension, compress(CLEAN.encode()), compress(BODY.encode())
+    assert read(first + second, name)["age"].to_pylist() == VALUES["age"] * 2
+    for damaged in (b"?" + second[1:], second[:12] + second[20:], second[:-12], bytes(4) + second, BODY.encode()):
+        with pytest.raises(Error, match=r"Cannot read .*data\.csv"):
+            read(first + damaged, name)
 
 
 def test_other_formats_are_not_csv():

@@ -33,6 +33,9 @@ def as_utf8(path: str, encoding: str | None, copy: str) -> str:
             io.TextIOWrapper(raw, encoding or "utf-8") as lines,
             open(copy, "w", encoding="utf-8", newline="\n") as target,
         ):
+            if isinstance(raw, lzma.LZMAFile):
+                # It takes a later stream that is damaged for the end of the file, and has no option to say so.
+                raw._buffer.raw._trailing_error = ()  # type: ignore[attr-defined]
             shutil.copyfileobj(lines, target)
     except lzma.LZMAError as error:
         raise OSError(str(error)) from error
