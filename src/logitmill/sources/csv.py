@@ -16,7 +16,7 @@ import pyarrow as pa
 from logitmill.errors import Error
 from logitmill.sources.csv_cells import Spelling, option
 from logitmill.sources.csv_layout import Sniffer
-from logitmill.sources.csv_lines import CODECS, MAX_LINE, as_utf8, can_skip, even_lines, has_rows
+from logitmill.sources.csv_lines import CODECS, MAX_LINE, as_utf8, can_skip, even_lines, find_marks, has_rows
 from logitmill.sources.csv_parse import Parse, pick_columns
 
 if TYPE_CHECKING:
@@ -131,14 +131,15 @@ def read_csv(
             utf8 = as_utf8(path, options.encoding, os.path.join(folder, "text"))
             given = options.delimiter, options.skip, options.header, options.names
             layout = Sniffer(database, Path(folder, "sample"), path, spelling, *given).layout(utf8)
-            picked = pick_columns(path, layout, columns(list(layout.names.values())), text, numbers)
+            names, marks = columns(list(layout.names.values())), find_marks(utf8, layout.delimiter)
+            picked = pick_columns(path, layout, names, text, numbers, spelling == Spelling() and not marks.joins_digits)
             piece = MAX_LINE * (min(1 + os.path.getsize(utf8) // 2**24, 4) if is_roomy else 1)
             database.execute(f"SET threads = {min(threads, _threads_within(memory, len(layout.kinds), piece))}")
             parse = Parse(database, utf8, path, layout, spelling, picked, piece)
             if can_skip(utf8, layout.skip):
                 with suppress(duckdb.Error, OSError):
                     yield from parse.batches(start_again)
-                    if has_rows(utf8, path, layout.delimiter, layout.skip, parse.rows):
+                    if has_rows(utf8, path, layout.delimiter, layout.skip, marks, parse.rows):
                         return
                 start_again()
             # DuckDB stops at mixed line ends, at a line of only spaces, and at quoted lines that look like rows.

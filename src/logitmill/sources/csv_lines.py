@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import cache, partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -97,26 +98,34 @@ def even_lines(path: str, shown: str, delimiter: str, skip: int) -> Iterator[str
         yield line
 
 
-def _count_marks(path: str, separator: int) -> tuple[int, int]:
-    """The lines and the separators, outside quotes."""
+class Marks(NamedTuple):
+    """What one scan of a file's bytes finds."""
+
+    lines: int  # These two are counted outside quotes.
+    separators: int
+    joins_digits: bool  # Whether an underscore may stand between digits. DuckDB would read the band 18_24 as 1824.
+
+
+def find_marks(path: str, delimiter: str) -> Marks:
     lines = separators = 0
-    block, is_open, is_quoted = np.empty(2**17, np.uint8), False, False
+    joins_digits = is_open = is_quoted = False
     with open(path, "rb", buffering=0) as file:
-        while size := file.readinto(block.data):
-            text, is_open = block[:size], bool(block[size - 1] != ord("\n"))
-            if (quotes := text == ord('"')).any() or is_quoted:
-                inside = np.logical_xor.accumulate(quotes) ^ is_quoted
+        while block := file.read(2**17):
+            joins_digits = joins_digits or bool(b"_" in block and re.search(rb"_(?<!\D_)(?!\D)", block))
+            text, is_open = np.frombuffer(block, np.uint8), not block.endswith(b"\n")
+            if is_quoted or b'"' in block:
+                inside = np.logical_xor.accumulate(text == ord('"')) ^ is_quoted
                 text, is_quoted = text * ~inside, bool(inside[-1])
             lines += int(np.count_nonzero(text == ord("\n")))
-            separators += int(np.count_nonzero(text == separator))
-    return lines + is_open, separators
+            separators += int(np.count_nonzero(text == delimiter.encode()[0]))
+    return Marks(lines + is_open, separators, joins_digits)
 
 
-def has_rows(path: str, shown: str, delimiter: str, skip: int, rows: int) -> bool:
+def has_rows(path: str, shown: str, delimiter: str, skip: int, marks: Marks, rows: int) -> bool:
     """Whether the file has just so many even rows. DuckDB drops its last piece if that starts with an odd one."""
     with closing(plain_lines(path, shown, delimiter)) as lines:
         widths = [len(fields(line, delimiter)) - 1 for line in islice(lines, skip + 1)]
-    if _count_marks(path, delimiter.encode()[0]) == (skip + rows, sum(widths[:skip]) + rows * sum(widths[skip:])):
+    if (marks.lines, marks.separators) == (skip + rows, sum(widths[:skip]) + rows * sum(widths[skip:])):
         return True
     # Blank rows and stray quotes take a slower count.
     return rows == sum(line != "\n" for line in even_lines(path, shown, delimiter, skip))

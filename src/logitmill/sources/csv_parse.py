@@ -1,10 +1,8 @@
 """The pass over a CSV file: its query, and the checks on its batches."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,7 +41,7 @@ class Column:
 
 
 def pick_columns(
-    shown: str, layout: Layout, names: list[str], text: Collection[str], numbers: Collection[str]
+    shown: str, layout: Layout, names: list[str], text: Collection[str], numbers: Collection[str], may_be_plain: bool
 ) -> list[Column]:
     positions = {name: position for position, name in layout.names.items()}
     copies, markers = Counter(layout.names.values()), set(MISSING) - {""}
@@ -58,16 +56,10 @@ def pick_columns(
             )
         i = positions[name]
         kind = Kind.TEXT if name in text else layout.kinds[i]
-        is_plain = kind in (Kind.INTEGER, Kind.NUMBER) and markers.isdisjoint(row[i] for row in layout.sample)
+        is_number = kind in (Kind.INTEGER, Kind.NUMBER)
+        is_plain = may_be_plain and is_number and markers.isdisjoint(row[i] for row in layout.sample)
         picked.append(Column(name, i, kind, name in numbers, kind is Kind.TEXT and name not in text, is_plain))
     return picked
-
-
-def joins_digits(path: str) -> bool:
-    """Whether an underscore may stand between digits. DuckDB's reader would take the age band 18_24 for 1824."""
-    with open(path, "rb", buffering=0) as file:
-        blocks = iter(partial(file.read, 2**17), b"")
-        return any(b"_" in block and re.search(rb"_(?<!\D_)(?!\D)", block) for block in blocks)
 
 
 class _Misjudged(Exception):
@@ -88,8 +80,6 @@ class Parse:
 
     def batches(self, start_again: Callable[[], None]) -> Iterator[pa.RecordBatch]:
         check_last_line(self.path, self.shown)
-        if self.spelling != Spelling() or (any(c.is_plain for c in self.columns) and joins_digits(self.path)):
-            self._check_every_cell()
         while True:
             try:
                 yield from self._attempt()
