@@ -446,3 +446,33 @@ def test_kept_ids_stay_as_they_are_written(tmp_path):
     model.predict_to(path, tmp_path / "scores.parquet", keep=["id", "x"])
     scores = pq.read_table(tmp_path / "scores.parquet").to_pydict()
     assert (scores["id"], scores["x"]) == (ids, [0, 1, 2, 3, 4])
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "again", "options"),
+    [
+        ("city,y", "Rome,no", None, {}),
+        ("city,y", "Rome,no", "y, city", {}),
+        ('\ufeff"city","y"', "Rome,no", None, {}),
+        ("\ufeffcity", "Rome", None, {}),
+        ("city,y", "Rome,no", None, {"header": True, "names": ["a", "b"]}),
+        ("x,y", "true,false", None, {}),
+        ("x,y", "1,no", None, {}),
+        ("x,y", "1,no", None, {"text": ["x"]}),
+        ("x,y", "1,no", None, {"columns": lambda _: ["y"]}),
+        ("city,2020", "Rome,1", None, {"header": True}),
+    ],
+)
+def test_the_header_of_a_joined_file_is_an_error(read, header, row, again, options):
+    rows = f"\n{row}" * 300 + "\n"
+    with pytest.raises(Error, match=r"data\.csv repeats its header in row 300,"):
+        read(header + rows + (again or header) + rows, **options)
+
+
+def test_rows_that_are_like_the_header_can_be_data(read):
+    assert len(read("home,away\n" + "a,b\n" * 300 + "home,home\naway,away\nhome1,away1\n")) == 303
+    assert len(read("0,1\n0,1\n2,?\n", header=True, null="?")) == 2
+    words = "word\n" + "a\n" * 300 + "word\n"
+    with pytest.raises(Error, match=r"--skip 1.*--no-header.*--names"):
+        read(words)
+    assert read(words, skip=1, header=False, names=["word"])["word"][-1].as_py() == "word"

@@ -41,6 +41,7 @@ class Layout:
     names: Mapping[int, str]  # By position. A row index has none.
     kinds: Sequence[Kind]  # One for each field.
     sample: Sequence[Sequence[str]]  # The first rows of data.
+    header: Sequence[str]  # As the file has it, or empty.
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Sniffer:
         names = self._names(rows, header)
         # pandas and R write their row labels as a first column with no name.
         named = {i: name or f"column{i}" for i, name in enumerate(names) if name or i > 0}
-        return Layout(delimiter, skip + header, named, kinds[: len(names)], rows[header:])
+        return Layout(delimiter, skip + header, named, kinds[: len(names)], rows[header:], rows[0] if header else [])
 
     def _first_lines(self, path: str) -> list[str]:
         lines, rows, characters = [], 0, 0

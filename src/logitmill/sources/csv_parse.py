@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from logitmill.encoding import arrow
 from logitmill.errors import Error, no_such_column
-from logitmill.sources.csv_cells import Spelling, option
-from logitmill.sources.csv_kinds import MISSING, Kind, cell_kinds, column_kind, is_among
+from logitmill.sources.csv_cells import Spelling, literal, option
+from logitmill.sources.csv_kinds import MISSING, Kind, cell_kinds, column_kind, holds_value, is_among
 from logitmill.sources.csv_layout import Layout, cells
 from logitmill.sources.csv_lines import MAX_LINE, check_last_line
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _NARROW = {Kind.INTEGER: pa.int64(), Kind.DATE: pa.date32()}
+_HEADER = "header"  # The problem of a row that repeats it.
 
 
 @dataclass
@@ -121,7 +122,7 @@ class Parse:
             raise _Misjudged
 
     def _query(self) -> str:
-        """For the field c3: itself, or its value v3 and, for whole numbers, n3. `problem` is position:text."""
+        """For the field c3: itself, or its value v3 and, for whole numbers, n3. `problem` is as `_check` reads it."""
         spelling, layout = self.spelling, self.layout
         types = ["VARCHAR"] * len(layout.kinds)
         values, outputs, problems = ["*"], [], []
@@ -139,6 +140,8 @@ class Parse:
                     outputs.append(f"{spelling.integer(f'c{i}', f'v{i}')} AS n{i}")
                 if not column.in_doubt:
                     problems.append(f"WHEN {spelling.is_unreadable(f'c{i}', f'v{i}')} THEN '{i}:' || c{i}")
+        if is_header := _is_header(layout, types):
+            problems.insert(0, f"WHEN {is_header} THEN '{_HEADER}:'")
         outputs.append(f"CASE {' '.join(problems)} END AS problem" if problems else "NULL::BOOLEAN AS problem")
         buffer = 4 * self.piece if self.piece > MAX_LINE else 2 * MAX_LINE  # DuckDB cuts it in four, or at MAX_LINE.
         source = cells(self.path, layout.delimiter, layout.skip, types, parallel=self.parallel, buffer_size=buffer)
@@ -148,6 +151,12 @@ class Parse:
         if problems.null_count < len(problems):
             index = int(arrow.valid(problems).argmax())
             position, cell = problems[index].as_py().split(":", 1)
+            if position == _HEADER:
+                raise Error(
+                    f"{self.shown} repeats its header in row {rows_before + index:,}, as files joined end to end do. "
+                    "Remove that row, or pass the files as a list. If it is data, pass over the header with "
+                    f"{option('skip', self.layout.skip)}, {option('header', False)} and {option('names', ...)}."
+                )
             column = next(column for column in self.columns if column.position == int(position))
             cell = cell.strip(" \t")[:80]  # A no-break space may be the cause, so it is shown.
             raise self.spelling.unreadable(self.shown, column.name, column.kind, cell, rows_before + index)
@@ -189,6 +198,24 @@ def _is_filled(types: list[str]) -> str:
     numbers, texts = ([f"c{i}" for i, type in enumerate(types) if type == each] for each in ("DOUBLE", "VARCHAR"))
     first_look = f"coalesce({', '.join(numbers)}) IS NOT NULL" if numbers else "c0 > ' ~'"
     return f"if({first_look}, true, trim(concat({', '.join(texts)}), ' \t') <> '')" if texts else first_look
+
+
+def _is_header(layout: Layout, types: list[str]) -> str | None:
+    """SQL for whether a row holds the header's names, in any order. None if no such row can be found."""
+    header = {i: name for i, name in enumerate(layout.header) if name}
+    # Above numbers, a name such as 2020 cannot be told from data.
+    telling = [i for i, name in header.items() if layout.kinds[i] is Kind.TEXT or not holds_value([name])]
+    if not telling or any(types[i] == "DOUBLE" for i in telling):  # There the reader stops, and we come back.
+        return None
+    names, last = literal([header[i] for i in telling]), telling[-1]
+    row = f"[{', '.join(f'c{i}' for i, type in enumerate(types) if type == 'VARCHAR')}]"
+    first_look = f"list_contains({names}, {f'trim(c{last})' if last else _unmarked('c0')})"
+    return f"if({first_look}, list_has_all(list_transform({row}, lambda c: {_unmarked('c')}), {names}), false)"
+
+
+def _unmarked(cell: str) -> str:
+    """SQL for the cell without the byte-order mark of a joined file, behind which quotes stay in the cell."""
+    return rf"""trim(regexp_replace({cell}, '^\x{{feff}}"?(.*?)"?$', '\1'))"""
 
 
 def _narrowest(column: Column, batch: pa.RecordBatch) -> pa.Array:
