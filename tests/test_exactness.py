@@ -186,6 +186,22 @@ def test_an_offset_that_a_column_must_cancel():
     np.testing.assert_allclose(fitted(model), newton(X, y, 0)[0] - [0, 1e5, 0], rtol=1e-7)
 
 
+@pytest.mark.parametrize("label", [0, 1])
+@pytest.mark.parametrize("far", [1e20, -1e30])
+@pytest.mark.parametrize(("rows", "columns", "seed"), [(1000, 3, 0), (30_000, 3, 2), (4000, 110, 0), (12_000, 110, 0)])
+def test_one_vast_value(rows, columns, seed, far, label):
+    """Its row costs nothing if the column's slope suits its label. Otherwise it holds that slope at zero."""
+    X, y = draw(rows, columns, seed)
+    best, errors = newton(X[1:], y[1:])
+    if (best[2] * far > 0) != label:
+        best = np.insert(newton(np.delete(X[1:], 1, axis=1), y[1:])[0], 2, 0)
+    X[0, 1], y[0] = far, label
+    model = LogisticRegression().fit(X, y)
+    assert model.converged_
+    assert (np.abs(fitted(model) - best) / errors).max() <= 0.01
+    assert objective(X, y, model.coef_, model.intercept_) <= objective(X[1:], y[1:], best[1:], best[0]) * (1 + 1e-9)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_an_outlier_in_a_sparse_matrix(seed):
     X, y = draw(160_000, 8, seed)

@@ -13,6 +13,7 @@ from logitmill.lazy import lazy
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
 from logitmill.solvers.curvature import NO_HESSIAN, Curvature, Gathering, Step
+from logitmill.solvers.newton import LOCAL_MOVE
 
 _CHEAP = 4  # In passes. A Hessian that costs less is gathered whenever it would help.
 _DEAR = 50  # One that costs more is tried in float32, before anything shows that this will do.
@@ -21,6 +22,7 @@ _FLOOR = 1e-20  # Times the null loss: the least curvature, so that there is a s
 _OUTLYING = 100  # Spreads.
 _MOST_EXPLAINED = 0.4  # Of the variance of the label, for the length of the first step.
 _SLOPE_ROUNDING = 1e-13
+_COEF_ROUNDING = 1e-13  # Relative. Steps at the optimum are noise of up to about this size.
 _BLIND_DOUBT, _BLIND_STEPS = 1e6, 30
 SINGLE_PIVOT = 1e-3  # A float32 Hessian is used only if no pivot is a smaller share of its diagonal.
 _THINNED_PIVOT = 0.02  # A smaller one may come from a few rows, which thinning could miss.
@@ -72,7 +74,7 @@ class DenseCurvature(Curvature):
         self._error = math.inf  # A bound on the matrix's relative error here. Infinite if it is an estimate.
         self._asked: Gathering = NO_HESSIAN
         self._is_thinned = self._is_best = self._is_damped = self._has_moved = False
-        self._age, self._least_pivot, self._has_gaps = 0, 0.0, False
+        self._age, self._least_pivot, self._has_gaps, self._inflation = 0, 0.0, False, 1.0
 
     def observe(self, coef: Array, sums: Sums) -> None:
         if sums.hessian is not None:
@@ -85,6 +87,7 @@ class DenseCurvature(Curvature):
 
     def _adopt(self, hessian: Array, is_best: bool) -> None:
         """`is_best` says that no pass could bring a more accurate matrix."""
+        self._inflation = self._inflation_of(hessian) if self._has_outliers else 1.0
         hessian.reshape(-1)[:: len(hessian) + 1] += self._diagonal
         self._matrix, self._factor = hessian, None  # Frees the old factor before the new one is made.
         self._factor, self._age = Factor(hessian, self._terms), 0
@@ -97,6 +100,12 @@ class DenseCurvature(Curvature):
         self._has_gaps = not (pivots if self.problem.has_kinks else self._factor.pivots).all()
         self._is_best, self._is_damped = is_best, False
 
+    def _inflation_of(self, hessian: Array) -> float:
+        """How many times too short a step can be, once the outliers have lost the curvature that they have here."""
+        diagonal = hessian.diagonal().reshape(self._free.shape)
+        usual = diagonal[:, :1] * self.problem.typical_sizes**2
+        return math.sqrt((diagonal[usual > 0] / usual[usual > 0]).max(initial=1))
+
     def step(self, coef: Array, gradient: Array) -> Step:
         if self._has_gaps and not self._is_damped and self._hides_a_slope(gradient):
             # A damped matrix takes a short step along the hidden direction, and BFGS learns the rest from it.
@@ -104,6 +113,10 @@ class DenseCurvature(Curvature):
             self._factor, self._is_damped = None, True
             self._factor = Factor(self._matrix, self._terms, DAMPING)
         step = super().step(coef, gradient)
+        if self._has_outliers and self._error < 1 and not self._is_damped:
+            # Times 1e20, even a coefficient's rounding moves a margin far, so no step would ever count as local.
+            moves = step.change * self.problem.reach * (np.abs(step.change) > _COEF_ROUNDING * np.abs(coef))
+            step = replace(step, move=math.sqrt(np.vdot(moves, moves)))
         if self._has_moved or len(coef) > 1 or self.problem.has_kinks or coef[0, 1:].any():
             return step
         # The loss flattens on the way from the null model. For normal columns, Fisher's discriminant says how much.
@@ -191,6 +204,8 @@ class DenseCurvature(Curvature):
             # A sample errs most where a few rows carry a term, and there a short step moves margins far.
             seen += min(step.move / step.distance / math.sqrt(self._policy.sample_share) / 2, 10)
         if self._error > 1 and self._has_outliers:  # One row's curvature may have filled the matrix, and gone since.
+            if self._inflation > 10:
+                return self._inflation
             seen = max(seen, 10.0)
         return min(self._error + step.move / 2, seen)
 
@@ -213,6 +228,8 @@ class DenseCurvature(Curvature):
 
     def hessian_wanted(self, step: Step, contraction: float, goal: float) -> Gathering:
         policy, shrinkage = self._policy, self._shrinkage(step, contraction)
+        if self._has_outliers and step.distance < goal and (step.move >= LOCAL_MOVE or shrinkage > _OUTLYING):
+            return self._ask(True)  # The step may be short only because the matrix holds curvature that a row has lost.
         if self._has_gaps:
             return self._ask(self._age > _BLIND_STEPS or not self._is_blind)
         if policy.cost > _CHEAP:
