@@ -204,3 +204,15 @@ def test_float32_gaps_and_infinities_are_noticed_as_in_float64(classes, alpha, m
     for X[row, 1] in (np.inf, -np.inf):
         with pytest.raises(logitmill.Error, match=f"row {row} .*'x1'.*infinity"):
             score(X)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("method", ["predict_proba", "decision_function"])
+def test_a_zero_coefficient_excuses_a_vast_number_but_not_infinity(classes, method):
+    table = people(classes=classes)
+    X = np.c_[table["spend"], np.full(ROWS, 5.0)]
+    score = getattr(LogisticRegression().fit(X, table["y"]), method)
+    assert_array_equal(score(X * [1, 1e300]), score(X))
+    for factors, name in [([1, np.inf], "x1"), ([1e300, 1], "x0")]:
+        with pytest.raises(logitmill.Error, match=f"'{name}'.*infinity"):
+            score(X * factors)
