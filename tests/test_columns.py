@@ -1,5 +1,6 @@
 """How each type of column becomes terms."""
 
+import tracemalloc
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
@@ -10,6 +11,9 @@ import pytest
 from scipy import sparse
 
 from logitmill import Error, Features, LogisticRegression
+from logitmill.encoding.blocks import Category
+from logitmill.encoding.levels import Keys
+from logitmill.encoding.recipe import Input
 from logitmill.errors import DataWarning
 from tests.reference import draw, fitted, newton
 
@@ -241,3 +245,17 @@ def test_ids_that_would_exhaust_memory_are_refused_by_name(tmp_path):
         LogisticRegression(memory_limit="200MB").fit(tmp_path, "y")
     hashed = LogisticRegression(memory_limit="200MB", features=Features(hashed={"id": 64})).fit(tmp_path, "y")
     assert len(hashed.terms_) == 64
+
+
+@pytest.mark.parametrize(("levels", "length"), [(2**15 - 1, 5), (2**15, 5), (2**15, 100)])
+def test_the_memory_planned_for_a_category_is_what_it_takes(levels, length):
+    keys, probe = Keys.of(b"%0*d" % (length, level) for level in range(levels)), Keys.of([b"new"])
+    block, twin = (
+        Category(Input("g", "category", ("g",)), np.ones(levels), np.empty(0), keys, np.empty(0)) for _ in "ab"
+    )
+    twin.codes_of(probe)  # Loads the kernels.
+    tracemalloc.start()
+    block.codes_of(probe)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert block.table_bytes == pytest.approx(keys.nbytes + peak, rel=0.01)

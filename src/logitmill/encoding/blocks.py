@@ -94,6 +94,11 @@ class Category(Levels):
     def _index(self) -> KeyIndex:
         return KeyIndex(self.keys)
 
+    @property
+    def table_bytes(self) -> int:
+        """The memory to plan for the keys and their index."""
+        return self.keys.nbytes + KeyIndex.peak_bytes(self.keys)
+
     def code_keys(self) -> list[bytes]:
         own = len(self.keys) - len(self.pooled_weights)
         return self.keys.to_list()[:own] + [POOLED] * bool(len(self.pooled_weights))

@@ -158,6 +158,11 @@ class KeyIndex:
         self._index = np.full(1, -1, np.int64)
         self.add(keys)
 
+    @staticmethod
+    def peak_bytes(keys: Keys) -> int:
+        """What indexing these takes: the table, half as many offsets, the hashes, and the text with room to grow."""
+        return 12 * (2 << len(keys).bit_length()) + 8 * len(keys) + len(keys.data) * 3 // 2
+
     @property
     def keys(self) -> Keys:
         return Keys(self._offsets[: self._count + 1], self._data[: self._offsets[self._count]])

@@ -203,23 +203,23 @@ def encoded(
         check_kinds(recipe, source)
         binder = Binder(encoding, classes, roles)
         encoder = Encoder(recipe, preparer(recipe, source, expression), binder, keep, scoring)
-        keys = [block.keys for block in encoding.blocks if isinstance(block, Category)]
+        tables = [block.table_bytes for block in encoding.blocks if isinstance(block, Category)]
         per_row = max(needs(1).per_thread - needs(0).per_thread, 0)
 
         def batch_rows(limit: int) -> int:
             return min(
-                budget.batch_rows(source, bool(keys), limit),
+                budget.batch_rows(source, bool(tables), limit),
                 max(limit // 8 // (per_row + 1) >> 10 << 10, 1024),
             )
 
         data = dataset_on(resources.client)(source, batch_rows, encoder, ceiling, resources.threads, monitor, keeps)
         stack.enter_context(closing(data))
         tile = PITCH * (8 * encoding.n_dense + 32 * classes.outputs)
-        own = Needs(sum(2 * each.nbytes + 32 * len(each) for each in keys), tile)
+        own = Needs(sum(tables), tile)
 
         def all_needs(limit: int) -> Needs:
             rows = data.batch_rows_within(limit)
-            return own + needs(rows) + Needs(0, rows * (16 + 4 * len(keys)))
+            return own + needs(rows) + Needs(0, rows * (16 + 4 * len(tables)))
 
         data.reserve(all_needs, f"reading {source.name}")
         yield data

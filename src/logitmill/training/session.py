@@ -77,8 +77,8 @@ class Session:
     def _with_tables(self, needs: Needs, limit: int) -> Needs:
         """Add what every pass holds: the sample, the level tables, and each thread's tile and labels."""
         encoding, data = self.learned.encoding, self.data
-        keys = [block.keys for block in encoding.blocks if isinstance(block, Category)]
-        tables = sum(2 * each.nbytes + 32 * len(each) for each in keys) + 48 * encoding.n_slots
+        keys = [block.table_bytes for block in encoding.blocks if isinstance(block, Category)]
+        tables = sum(keys) + 48 * encoding.n_slots
         sample = sum(piece.nbytes for piece in self.learned.sample) * 1.25
         if limit > data.limit:  # A refusal is looking for a limit that would do, and these two grow with it.
             sample *= 1.02 * sample_size(self.recipe, data, limit) / sample_size(self.recipe, data, data.limit)
