@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
@@ -259,3 +260,42 @@ def test_the_memory_planned_for_a_category_is_what_it_takes(levels, length):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert block.table_bytes == pytest.approx(keys.nbytes + peak, rel=0.01)
+
+
+def in_every_form(table, folder):
+    pq.write_table(table, folder / "new.parquet")
+    pyarrow.csv.write_csv(table, folder / "new.csv")
+    return [table, table.to_pandas(), table.to_pylist()[0], folder / "new.parquet", folder / "new.csv"]
+
+
+@pytest.mark.parametrize("features", [None, Features(bins={"x": 2}), Features(columns=["g"], crosses=[("g", "x")])])
+@pytest.mark.parametrize(
+    "dates", [(date(2024, 1, 1), date(2024, 2, 1)), (datetime(2024, 1, 1, 5), datetime(2024, 2, 1))]
+)
+def test_dates_and_numbers_do_not_stand_in_for_each_other(t8, tmp_path, features, dates):
+    t8 = t8.append_column("g", pa.array(["a", "b"] * 4))
+    dated = with_x(t8, *dates)
+    for training, other, was in [(t8, dated, "number"), (dated, t8, "date")]:
+        model = LogisticRegression(features=features).fit(training, "y")
+        for X in in_every_form(other, tmp_path):
+            with pytest.raises(Error, match=f"Column 'x' of .* in training it was a {was}"):
+                model.predict_proba(X)
+        with pytest.raises(Error, match=f"it was a {was}"):
+            model.evaluate(other, "y")
+        for X in in_every_form(training, tmp_path):
+            assert model.predict_proba(X)[0] == pytest.approx(model.predict_proba(training)[0])
+
+
+def test_a_date_column_takes_timestamps_gaps_of_any_type_and_days_in_an_array(t8, tmp_path):
+    model = LogisticRegression(alpha=0).fit(with_x(t8, date(1970, 1, 1), date(1970, 1, 2)), "y")
+    for X in [*in_every_form(with_x(t8, datetime(1970, 1, 2), None)[:1], tmp_path), np.ones((1, 1)), np.ones((2, 1))]:
+        assert model.predict_proba(X)[0, 1] == pytest.approx(0.75)
+    for X in in_every_form(with_x(t8, np.nan, None), tmp_path):
+        with pytest.warns(DataWarning, match="missing"):
+            assert model.predict_proba(X)[0, 1] == pytest.approx(0.5)
+
+
+def test_a_model_of_a_matrix_refuses_dates(t8):
+    model = LogisticRegression().fit(np.c_[t8["x"]], t8["y"])
+    with pytest.raises(Error, match=r"'x0'.*it was a number"):
+        model.predict({"x0": date(2024, 1, 1)})

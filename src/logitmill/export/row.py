@@ -13,7 +13,7 @@ from logitmill.encoding.blocks import Category
 from logitmill.encoding.levels import CROSS, Keys
 from logitmill.errors import Error
 from logitmill.export.description import FORMAT, VERSION, Json, describe, level_key
-from logitmill.export.row_values import NUMBER_TYPES, Unhandled, as_key, as_number, as_vector
+from logitmill.export.row_values import NUMBER_TYPES, Unhandled, as_days, as_key, as_number, as_vector
 from logitmill.model.parts import Model
 from logitmill.scoring.prediction import warn_of_surprises
 
@@ -32,7 +32,7 @@ def row_scorer(model: Model, memory_limit: int) -> "RowScorer | None":
     if (encoding.n_slots + pooled) * (_BYTES_PER_TERM + _BYTES_PER_OUTPUT * len(model.coef)) > memory_limit:
         return None
     try:
-        return RowScorer(describe(model))
+        return RowScorer(describe(model), takes_days=False)
     except Error:
         return None
 
@@ -153,6 +153,14 @@ class _Sparse(_Feature):
 _KINDS = {"category": _Category, "slope": _Slope, "hashed": _Hashed, "binned": _Binned, "sparse": _Sparse}
 
 
+def _date_columns(described: Json) -> set[str]:
+    """Those that held dates in training, and count as numbers."""
+    first_number = {"number": 0, "binned": 0, "slope": 1}
+    features = (feature for feature in described["features"] if feature["kind"] in first_number)
+    names = {name for feature in features for name in feature["columns"][first_number[feature["kind"]] :]}
+    return {name for name in names if described["columns"][name]["type"].startswith(("date", "timestamp"))}
+
+
 class RowScorer:
     """Gives the results and warnings of the general path, or None where only that path can answer.
 
@@ -160,13 +168,15 @@ class RowScorer:
     changes once it is built, so threads may share it.
     """
 
-    def __init__(self, described: Json) -> None:
+    def __init__(self, described: Json, takes_days: bool = True) -> None:
+        """With `takes_days`, a date may also be given as a number of days, which the general path refuses."""
         if (described.get("format"), described.get("version")) != (FORMAT, VERSION):
             raise Error(f"This is not version {VERSION} of the JSON that to_json writes.")
         features = [feature for feature in described["features"] if feature["kind"] != "number"]
         self._numbers, self._offset = _Numbers(described), described["offset"]
         self._others = [_KINDS[feature["kind"]](feature, described["allows_missing"]) for feature in features]
         self._needs_matrix = described["matrix"] and bool(features)
+        self._dates, self._takes_days = _date_columns(described), takes_days
 
     def margins(self, row: Any, offset: Any = None) -> list[float] | None:
         """One for a binary model, and otherwise one for each class. `offset` is a list of one number."""
@@ -174,6 +184,8 @@ class RowScorer:
             return None
         surprises: Surprises = []
         try:
+            if self._dates:
+                row = row | {name: as_days(row[name], self._takes_days) for name in self._dates}
             effects = self._numbers.effects(row, surprises)
             for feature in self._others:
                 effects.append(feature.effect(row, surprises))

@@ -1,7 +1,7 @@
 """The values in a dict, read as Arrow would read them."""
 
 from datetime import UTC, date, datetime, timedelta
-from math import nan
+from math import isnan, nan
 from typing import Any
 
 import numpy as np
@@ -26,18 +26,25 @@ def _check_width(value: Any) -> None:
 
 
 def as_number(value: Any) -> float:
-    """NaN for a missing one. Dates and timestamps count days since 1970."""
-    kind = type(value)
-    if kind in NUMBER_TYPES:
+    """NaN for a missing one."""
+    if type(value) in NUMBER_TYPES:
         _check_width(value)
         return _within_limits(float(value))
     if value is None:
         return nan
+    raise Unhandled
+
+
+def as_days(value: Any, takes_days: bool) -> float:
+    """Since 1970, for a date or timestamp. NaN for a missing one."""
+    kind = type(value)
     if kind is date:
         return float(value.toordinal() - _EPOCH.toordinal())
     if kind is datetime:
         elapsed = value - (_EPOCH if value.tzinfo is None else _EPOCH.replace(tzinfo=UTC))
         return float(elapsed // _MICROSECOND) / 86_400e6
+    if isnan(number := as_number(value)) or takes_days:
+        return number
     raise Unhandled
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -29,7 +29,7 @@ from logitmill.kernels.moments import GAPS
 from logitmill.kernels.tiles import PITCH
 from logitmill.model.parts import Model
 from logitmill.objective.sums import NOTHING, row_values
-from logitmill.sources.inputs import check_kinds, opened, preparer, wanted_by
+from logitmill.sources.inputs import check_kinds, keeping_dates_apart, opened, preparer, wanted_by
 from logitmill.sources.memory import as_matrix
 from logitmill.sources.opening import is_matrix
 
@@ -191,6 +191,7 @@ def encoded(
     keep: Sequence[str] = (),
     keeps: bool = False,
     scoring: Scoring | None = None,
+    column_types: Mapping[str, str] | None = None,
 ) -> Iterator[Dataset]:
     """A dataset whose items are `Encoded`. `needs` is the caller's memory, given the rows in a batch."""
     ceiling = Ceiling(resources.limit)
@@ -202,7 +203,10 @@ def encoded(
         source = stack.enter_context(opened(X, wanted, roles))
         check_kinds(recipe, source)
         binder = Binder(encoding, classes, roles)
-        encoder = Encoder(recipe, preparer(recipe, source, expression), binder, keep, scoring)
+        prepare: Callable[[Chunk], Rows] = preparer(recipe, source, expression)
+        if column_types is not None and not is_matrix(X):  # An array can only give dates as days.
+            prepare = keeping_dates_apart(prepare, recipe, source, column_types)
+        encoder = Encoder(recipe, prepare, binder, keep, scoring)
         tables = [block.table_bytes for block in encoding.blocks if isinstance(block, Category)]
         per_row = max(needs(1).per_thread - needs(0).per_thread, 0)
 
@@ -230,7 +234,8 @@ def applying(
 ) -> AbstractContextManager[Dataset]:
     """`encoded` for a fitted model. Class weights belong to training, so they are left out."""
     classes = replace(model.classes, factors=np.ones_like(model.classes.factors))
-    return encoded(model.encoding, classes, X, with_offset(model, roles), resources, needs, **options)
+    roles, types = with_offset(model, roles), model.record.column_types
+    return encoded(model.encoding, classes, X, roles, resources, needs, column_types=types, **options)
 
 
 def scan(data: Dataset, function: Callable[[Encoded], T]) -> Generator[T, None, None]:

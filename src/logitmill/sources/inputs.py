@@ -1,7 +1,7 @@
 """Open what the user passed as X, together with the columns or arrays that go with it."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -114,6 +114,34 @@ def check_kinds(recipe: Recipe, source: Source) -> None:
             if found not in (("number", "category") if name in given.level_columns else allowed):
                 was = "category" if name in given.level_columns else allowed[0]
                 raise Error(f"Column {name!r} of {source.name} is {str(kind)!r}, but in training it was a {was}.")
+
+
+def keeping_dates_apart(
+    prepare: Callable[[Chunk], Rows], recipe: Recipe, source: Source, trained: Mapping[str, str]
+) -> Callable[[Chunk], Rows]:
+    """`prepare`, but refusing dates where training had numbers, and the reverse. `trained` has the types' names."""
+    swapped = {}
+    for name in (name for given in recipe.inputs for name in given.columns if name not in given.level_columns):
+        kind, was = source.schema[name], trained.get(name, "double")  # The columns of a matrix have no entry.
+        if was != "null" and _is_date(was) != _is_date(str(kind)):
+            swapped[name] = (
+                f"Column {name!r} of {source.name} is {str(kind)!r}, but in training it was a "
+                f"{'date' if _is_date(was) else 'number'}. Convert it to what it was."
+            )
+    return partial(_refusing_values, swapped, prepare) if swapped else prepare
+
+
+def _is_date(type_name: str) -> bool:
+    return type_name.removeprefix("dictionary<values=").startswith(("date", "timestamp"))
+
+
+def _refusing_values(messages: Mapping[str, str], prepare: Callable[[Chunk], Rows], chunk: Chunk) -> Rows:
+    """The type is not enough to go by: frames and CSV files take a column of only gaps for floats."""
+    for name, message in messages.items():
+        column = chunk.columns[name]
+        if not np.isnan(column if isinstance(column, np.ndarray) else arrow.floats(column)).all():
+            raise Error(message)
+    return prepare(chunk)
 
 
 def _filtered(recipe: Recipe, row_filter: RowFilter, chunk: Chunk) -> Rows:
