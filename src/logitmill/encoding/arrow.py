@@ -10,31 +10,37 @@ from logitmill.kernels.columns import Array
 _TICKS_PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _NUMBERS = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "bhiqBHIQefd")}
 
+# Arrow's own tests of a type are one call for each kind, which adds up in a small fit.
+_TEXTS, _BYTES, _TIMES, _OTHER_NUMBERS, _LISTS = (
+    frozenset(kind.id for kind in kinds)
+    for kinds in (
+        (pa.string(), pa.large_string(), pa.string_view()),
+        (pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1)),
+        (pa.date32(), pa.date64(), pa.timestamp("s")),
+        (pa.bool_(), pa.null()),
+        (pa.list_(pa.null()), pa.large_list(pa.null()), pa.list_(pa.null(), 1)),
+    )
+)
+
 
 def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+    return kind.id in _TEXTS
 
 
 def is_bytes(kind: pa.DataType) -> bool:
-    tests = (
-        pa.types.is_binary,
-        pa.types.is_large_binary,
-        pa.types.is_binary_view,
-        pa.types.is_fixed_size_binary,
-    )
-    return any(test(kind) for test in tests)
+    return kind.id in _BYTES
 
 
 def is_time(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
+    return kind.id in _TIMES
 
 
 def is_number(kind: pa.DataType) -> bool:
-    return kind.id in _NUMBERS or pa.types.is_boolean(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind)
+    return kind.id in _NUMBERS or kind.id in _OTHER_NUMBERS or pa.types.is_decimal(kind)
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+    return kind.id in _LISTS
 
 
 def is_spark_vector(kind: pa.DataType) -> bool:

@@ -14,6 +14,7 @@ from logitmill.encoding.recipe import Roles
 from logitmill.encoding.rows import Rows, Sparse
 from logitmill.kernels import tiles
 from logitmill.kernels.columns import (
+    COMPLETE,
     DETAIL,
     FILLED,
     INDICATOR,
@@ -28,7 +29,8 @@ from logitmill.kernels.moments import GAPS
 from logitmill.lazy import lazy
 
 _CONSTANTS = np.array([0.0, 1.0])
-_ZERO, _ONE = (describe(np.broadcast_to(_CONSTANTS[k : k + 1], 2)) for k in (0, 1))
+# The label, weight and offset of rows that have none.
+_DEFAULTS = np.array([describe(np.broadcast_to(_CONSTANTS[k : k + 1], 2)) for k in (0, 1, 0)])
 _CODE_KINDS = {1: INT8, 2: INT16, 4: INT32}
 
 
@@ -56,8 +58,8 @@ class Batch:
 
     @property
     def nbytes(self) -> int:
-        parts = [*self.numbers, *self.codes, self.sparse, self.label, self.weight, self.offset, self.fold]
-        return sum(getattr(part, "nbytes", 0) for part in (*parts, self.trials, self.group))
+        parts: list[Any] = [*self.numbers, *self.codes, self.sparse, self.label, self.weight, self.offset, self.fold]
+        return sum([part.nbytes for part in (*parts, self.trials, self.group) if part is not None])
 
     @lazy
     def table(self) -> Array:
@@ -67,13 +69,13 @@ class Batch:
     def table_from(self, number_lines: Array) -> Array:
         first_code = tiles.FIRST_TERM + len(self.sources)
         table = np.zeros((first_code + len(self.codes), 4), np.int64)
-        table[: tiles.FOLD] = _ZERO, _ONE, _ZERO
+        table[: tiles.FOLD] = _DEFAULTS
         given = [self.label, self.weight, self.offset, self.fold]
         given += [] if self.sparse is None else [self.sparse.starts, self.sparse.columns, self.sparse.values]
         for line, values in enumerate(given):
             if values is not None:
                 table[line] = describe(values)
-        table[tiles.FIRST_TERM : first_code] = number_lines[self.sources]
+        table[tiles.FIRST_TERM : first_code] = number_lines.take(self.sources, 0)
         table[tiles.FIRST_TERM : first_code, DETAIL] = self.details
         for line, (codes, base) in enumerate(zip(self.codes, self.bases, strict=True), first_code):
             table[line] = codes.ctypes.data, codes.itemsize, _CODE_KINDS[codes.itemsize], base
@@ -120,13 +122,14 @@ class Binder:
         """Rows that were not surveyed may have gaps anywhere, so they must bring their own `moments`."""
         encoding = self.encoding
         sources, is_indicator = encoding.dense_sources
-        has_gaps = (encoding.number_moments if moments is None else moments)[sources, GAPS] > 0
+        gaps = (encoding.number_moments if moments is None else moments)[:, GAPS]
+        has_gaps = encoding.has_gaps or np.count_nonzero(gaps)
         label, weight = (None, rows.weight) if rows.label is None else self.classes.encode(rows, self.roles)
         batch = Batch(
             len(rows),
             rows.numbers,
             sources,
-            np.where(is_indicator, INDICATOR, has_gaps * FILLED),
+            np.where(is_indicator, INDICATOR, (gaps[sources] > 0) * FILLED) if has_gaps else sources * COMPLETE,
             [block.encode(rows) for block in encoding.sections[1]],
             [encoding.spans[block.input.name].start for block in encoding.sections[1]],
             _sparse_terms(encoding, rows),

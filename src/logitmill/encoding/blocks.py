@@ -36,7 +36,7 @@ class Numbers:
 
     @lazy
     def gappy(self) -> Array:
-        return np.flatnonzero(self.moments[:, GAPS])
+        return self.moments[:, GAPS].nonzero()[0]
 
     @property
     def size(self) -> int:

@@ -1,5 +1,6 @@
 """Which classes a model tells apart, and how labels and class weights map to them."""
 
+import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,7 @@ from logitmill.encoding.recipe import Roles
 from logitmill.encoding.rows import Labels, Rows
 from logitmill.errors import Error, listed, warn
 from logitmill.kernels.columns import Array
+from logitmill.lazy import lazy
 
 _STRAY_SHARE = 1e-3  # A third class with fewer of the rows than this, or one row, may be a slip.
 _NULL_SPELLINGS = ("", "?", "na", "n/a", "nan", "null")
@@ -31,7 +33,7 @@ class Classes:
     def outputs(self) -> int:
         return 1 if len(self.values) == 2 else len(self.values)
 
-    @property
+    @lazy
     def total_weight(self) -> float:
         return float((self.weights * self.factors).sum())
 
@@ -54,7 +56,7 @@ class Classes:
 
     def encode(self, rows: Rows, roles: Roles) -> tuple[Array, Array | None]:
         """Each row's class number (or its share of successes) and its weight in the loss."""
-        is_plain = bool((self.factors == 1).all())
+        is_plain = set(self.factors.tolist()) == {1}
         if not isinstance(rows.label, Labels):
             assert rows.label is not None
             if self.outputs > 1:
@@ -103,7 +105,7 @@ def _check_labels(values: list[Any], roles: Roles) -> None:
     if len(values) > MAX_CLASSES:
         raise too_many_labels(roles, values)
     floats = [value for value in values if isinstance(value, float)]
-    if not np.isfinite(floats).all():
+    if not all(map(math.isfinite, floats)):
         raise Error(f"There is an infinity in {roles.title('label')}.")
     if len(values) > 2 and not all(value.is_integer() for value in floats):
         raise too_many_labels(roles, [value for value in floats if not value.is_integer()])

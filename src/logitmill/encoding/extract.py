@@ -74,11 +74,14 @@ def too_many_labels(roles: Roles, values: list[Any]) -> Error:
     )
 
 
-def _small_whole_labels(column: pa.Array) -> Labels | None:
+def _small_whole_labels(values: Any) -> Labels | None:
     """The usual labels are their own codes, which saves hashing each row."""
-    if column.null_count or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+    if not isinstance(values, np.ndarray):
+        if values.null_count or not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+            return None
+        values = arrow.view(values)
+    if values.dtype.kind not in "iuf":
         return None
-    values = arrow.view(column)
     low, high = values.min().item(), values.max().item()
     if not (high - low < 128 and low == int(low)):
         return None
@@ -92,9 +95,9 @@ def _small_whole_labels(column: pa.Array) -> Labels | None:
 def _labels(chunk: Chunk, roles: Roles) -> tuple[Labels, Array | None]:
     """The labels, and which rows have one (None for all)."""
     column = _role(chunk, roles.label)
-    column = arrow.from_numpy(column) if isinstance(column, np.ndarray) else column
     if (small := _small_whole_labels(column)) is not None:
         return small, None
+    column = arrow.from_numpy(column) if isinstance(column, np.ndarray) else column
     if pa.types.is_null(column.type):
         return Labels(np.zeros(len(column), np.uint8), [None]), arrow.valid(column)
     if pa.types.is_dictionary(column.type) and len(column.dictionary) > MAX_CLASSES:

@@ -1,6 +1,7 @@
 """The encoding: every block's place among the slots, and the terms that users see."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from logitmill.encoding.blocks import Bins, Block, Buckets, Category, Levels, Nu
 from logitmill.encoding.levels import Keys
 from logitmill.encoding.recipe import Input, Recipe, Roles
 from logitmill.kernels.columns import Array
-from logitmill.kernels.moments import GAPS, HIGHEST, LOWEST, MEAN, PRESENT, SQUARES
+from logitmill.kernels.moments import GAPS, HIGHEST, LOWEST, MEAN, PRESENT
 from logitmill.lazy import lazy
 
 BLOCK_TYPES: dict[str, type] = {
@@ -42,7 +43,10 @@ class Encoding:
 
     @lazy
     def sections(self) -> tuple[list[Numbers], list[Levels], list[Slopes | SparseNumbers]]:
-        return tuple([block for block in self.blocks if _section(block) == k] for k in range(3))  # type: ignore[return-value]
+        sections: tuple[list[Any], list[Any], list[Any]] = [], [], []
+        for block in self.blocks:
+            sections[_section(block)].append(block)
+        return sections
 
     @lazy
     def spans(self) -> dict[str, slice]:
@@ -57,7 +61,7 @@ class Encoding:
     def n_slots(self) -> int:
         return 1 + sum(block.size for block in self.blocks)
 
-    @property
+    @lazy
     def n_dense(self) -> int:
         return len(self.dense_sources[0])
 
@@ -66,10 +70,14 @@ class Encoding:
         return np.concatenate([np.empty((0, 6)), *(block.moments for block in self.sections[0])])
 
     @lazy
+    def has_gaps(self) -> bool:
+        return bool(np.count_nonzero(self.number_moments[:, GAPS]))
+
+    @lazy
     def dense_sources(self) -> tuple[Array, Array]:
         """For each dense slot: which number it reads, and whether it is that number's indicator."""
         count = len(self.number_moments)
-        if not self.number_moments[:, GAPS].any():
+        if not self.has_gaps:
             return np.arange(count), np.zeros(count, bool)
         numbers, indicators, start = [], [], 0
         for block in self.sections[0]:
@@ -89,12 +97,13 @@ class Encoding:
         mean, variance, lowest, highest = out
         mean[0] = lowest[0] = highest[0] = 1
         numbers, is_indicator = self.dense_sources
-        moments, dense = self.number_moments[numbers].T, slice(1, 1 + self.n_dense)
-        absent, seen = np.maximum(1 - moments[PRESENT] / self.weight, 0), moments[PRESENT] > 0
-        mean[dense] = np.where(is_indicator, absent, moments[MEAN])
-        variance[dense] = np.where(is_indicator, absent * (1 - absent), moments[SQUARES] / self.weight)
-        lowest[dense] = np.where(is_indicator, ~seen, np.where(seen, moments[LOWEST], 0))
-        highest[dense] = np.where(is_indicator, 1, np.where(seen, moments[HIGHEST], 0))
+        moments, dense = self.number_moments.take(numbers, 0).T, out[:, 1 : 1 + self.n_dense]
+        dense[:] = moments[MEAN : HIGHEST + 1]
+        dense[1] /= self.weight
+        if self.has_gaps:
+            absent, seen = np.maximum(1 - moments[PRESENT] / self.weight, 0), moments[PRESENT] > 0
+            dense[2:, ~seen] = 0
+            dense[:, is_indicator] = np.array([absent, absent * (1 - absent), ~seen, seen | True])[:, is_indicator]
         for block in (*self.sections[1], *self.sections[2]):
             span = self.spans[block.input.name]
             if isinstance(block, SparseNumbers):
@@ -126,22 +135,27 @@ class Encoding:
             block.sums[0] if isinstance(block, SparseNumbers) else np.append(block.weights, 0)
             for block in (*self.sections[1], *self.sections[2])
         ]
-        return np.asarray(np.concatenate([[], *parts]) / self.weight)
+        return np.asarray(np.concatenate(parts) / self.weight if parts else [])
 
     @lazy
     def frame(self) -> Array:
         """What kernels need to know of each dense slot: its centre, its fill and its spread."""
         numbers, is_indicator = self.dense_sources
         mean, variance, _, _ = self.statistics[:, 1 : 1 + self.n_dense]
-        centres = np.where(is_indicator, mean * self.centred, self.centres[numbers])
-        widths = np.where(is_indicator, 0, self.widths[numbers])
+        centres, widths = self.centres, self.widths
+        if self.has_gaps:
+            centres = np.where(is_indicator, mean * self.centred, centres[numbers])
+            widths = np.where(is_indicator, 0, widths[numbers])
         spread = np.sqrt(variance if self.centred else variance + mean**2)
-        spread = np.where((widths > 0) & self.centred, np.minimum(spread, widths), spread)
-        return np.array([centres, mean, np.where(spread > 0, spread, 1.0)])
+        if self.centred:
+            np.minimum(spread, widths, out=spread, where=widths > 0)
+        return np.array([centres, mean, spread + (spread == 0)])
 
     @lazy
     def slot_centres(self) -> Array:
-        return np.concatenate([[0.0], self.frame[0], np.zeros(self.n_slots - 1 - self.n_dense)])
+        centres = np.zeros(self.n_slots)
+        centres[1 : 1 + self.n_dense] = self.frame[0]
+        return centres
 
     @lazy
     def term_slots(self) -> Array:

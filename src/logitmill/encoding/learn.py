@@ -141,6 +141,8 @@ def _typical_range(sample: Sequence[Rows]) -> tuple[Array, Array]:
     each = max(_PROBE_ROWS // len(pieces), 1)
     probes = [piece.matrix(np.arange(0, len(piece), -(-len(piece) // each))) for piece in pieces]
     ordered = np.sort(np.concatenate(probes), axis=0).astype(np.float64)
+    if len(ordered) > 4 and not np.count_nonzero(np.isnan(ordered[-1])):
+        return ordered[len(ordered) // 20 + 1], ordered[-2 - len(ordered) // 20]
     count, columns = (ordered == ordered).sum(axis=0), np.arange(ordered.shape[1])
     trimmed = np.where(count > 4, count // 20 + 1, 0)
     return ordered[trimmed, columns], ordered[count - 1 - trimmed, columns]
@@ -158,7 +160,7 @@ def learn_encoding(
 ) -> Encoding:
     """`numeric` names the categories whose levels sort as numbers. `earlier` adds what it was learned from."""
     blocks: list[Block] = []
-    cursors = [0, sum(given.size for given in recipe.inputs if given.is_dense)]
+    cursors = [0, recipe.dense_terms]
     for place, given in enumerate(recipe.inputs):
         side, count = (0, given.size) if given.is_dense else (1, int(given.kind in ("binned", "slope")))
         moments = found.moments[cursors[side] : cursors[side] + count]
@@ -175,10 +177,9 @@ def learn_encoding(
     # The probe knows only this call's rows, which say nothing of the range of earlier ones.
     low, high = _typical_range(probe) if earlier is None else np.full((2, len(numbers)), np.nan)
     spans = numbers[:, HIGHEST] - numbers[:, LOWEST]
-    for j in np.flatnonzero((spans > 0) & (spans < 1 / LARGEST_VALUE))[:1]:
+    for j in ((spans > 0) & (spans < 1 / LARGEST_VALUE)).nonzero()[0][:1]:
         raise Error(f"Column {recipe.number_names[j]!r} varies by only {spans[j]:g}. Rescale it, or put it in exclude.")
-    width = np.where(high > low, high - low, np.nan)
     centres = np.fmin(np.fmax(numbers[:, MEAN], 2 * low - high), 2 * high - low)
     centres = np.where((numbers[:, PRESENT] > 0) & fit_intercept, centres, 0.0)
     weight = found.weight + (0.0 if earlier is None else earlier.weight)
-    return Encoding(tuple(blocks), weight, centres, np.nan_to_num(width), fit_intercept, recipe.missing)
+    return Encoding(tuple(blocks), weight, centres, np.fmax(high - low, 0), fit_intercept, recipe.missing)

@@ -1,7 +1,7 @@
 """A batch of rows before the encoding is known: as a source gives it, and as plain arrays."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -130,9 +130,17 @@ class Rows:
 
     @property
     def nbytes(self) -> int:
-        parts = [*self.numbers, *self.values.values(), *self.coded.values(), *self.sparse.values()]
-        parts += [self.positions, self.label, self.weight, self.trials, self.offset, self.group, self.time]
-        return sum(getattr(part, "nbytes", 0) for part in parts)
+        parts: list[Any] = [*self.numbers, *self.values.values(), *self.coded.values(), *self.sparse.values()]
+        parts += [
+            None if isinstance(self.positions, range) else self.positions,
+            self.label,
+            self.weight,
+            self.trials,
+            self.offset,
+            self.group,
+            self.time,
+        ]
+        return sum([part.nbytes for part in parts if part is not None])
 
     def matrix(self, rows: Array) -> Array:
         """The numbers of some rows as one column-major matrix, in a narrow type if that loses nothing."""
@@ -141,6 +149,13 @@ class Rows:
         out = np.empty((len(self.lines), len(rows)), np.float32 if narrow else np.float64)
         take_rows(self.lines, rows, np.empty(LANES), out)
         return out.astype(kinds.pop(), copy=False).T if narrow and len(kinds) == 1 else out.T
+
+    def whole(self) -> "Rows":
+        """`take` of every row, without a copy if the numbers are one column-major matrix already."""
+        every, (first, *others) = np.arange(len(self)), self.numbers or [np.empty(0)]
+        if others or first.ndim < 2 or not first.flags.f_contiguous:
+            return self.take(every)
+        return replace(self, positions=positions_at(self.positions, every))
 
     def take(self, rows: Array, factor: Array | None = None) -> "Rows":
         """A copy of some rows, with their weights multiplied by `factor`."""

@@ -50,7 +50,7 @@ def count_labels(rows: Rows) -> dict[object, Array]:
     counts = weigh(codes, len(values), None)
     weights = counts if rows.weight is None else weigh(codes, len(values), rows.weight)
     found: dict[object, Array] = {}
-    for code in np.flatnonzero(counts):
+    for code in counts.nonzero()[0].tolist():
         found[values[code]] = found.get(values[code], 0) + np.array([counts[code], weights[code]])
     return found
 
@@ -63,7 +63,7 @@ def _spaced(count: int, wanted: int, seed: int) -> Array:
 def draw_sample(rows: Rows, share: float, labels: dict[object, Array] | None = None) -> Rows:
     """A weighted sample that stands for all the rows. Rare classes get more than their share."""
     if share >= 1:
-        return rows.take(np.arange(len(rows)))
+        return rows.whole()
     seed = int(rows.positions[0])
     wanted = min(len(rows), max(1, round(len(rows) * share)))
     chosen = _spaced(len(rows), wanted, seed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from logitmill.engine.machine import format_size
 from logitmill.errors import Error
@@ -47,8 +48,7 @@ class Needs:
         return Needs(self.fixed + other.fixed, self.per_thread + other.per_thread)
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     threads: int
     reader: int  # The memory of each reader.
     cache: int

@@ -222,6 +222,8 @@ class Dataset:
         """
         if only is None:
             self.begin_pass()
+        if only is None and len(self.shards) == 1 and self.rows <= self.batch_rows:  # There is nothing to share out.
+            return merged(fold, map(fold.of, self.items(0, lambda: None)), watch)  # type: ignore[return-value]
         numbers, done = range(len(self.shards)) if only is None else only, {}
         if (self.is_only_pass or only is not None) and not self.source.is_remote:
             held = [number for number in numbers if number in self.store.shards]

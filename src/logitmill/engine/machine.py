@@ -104,25 +104,28 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
-        self._controller: Any = None
-        self._limit: Any = None
+        self._libraries: list[Any] | None = None
+        self._former: list[tuple[Any, int]] = []
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
-            if self._controller is None:
+            if self._libraries is None:
                 from threadpoolctl import ThreadpoolController
 
-                self._controller = ThreadpoolController().select(user_api="blas")
-            self._limit = self._limit if self._users else self._controller.limit(limits=1)
+                self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+            if not self._users:  # The controller's own `limit` describes each library, which is slow for a small fit.
+                self._former = [(library, library.get_num_threads()) for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
             self._users += 1
         try:
             yield
         finally:
             with self._lock:
                 self._users -= 1
-                if not self._users:
-                    self._limit.restore_original_limits()
+                for library, count in () if self._users else self._former:
+                    library.set_num_threads(count)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()

@@ -102,7 +102,7 @@ def _solver(strategy: Strategy, problem: Problem, start: Array | None, earlier_r
 
 def conventional(problem: Problem, coef: Array) -> Array:
     """Where only differences between classes count, make them sum to zero, as scikit-learn does."""
-    if not problem.shiftable.any():
+    if not np.count_nonzero(problem.shiftable):
         return coef
     coef = coef - coef.mean(axis=0) * problem.shiftable
     coef[:, 0] -= problem.encoding.to_own_units(coef)[:, 0].mean() * problem.shiftable[0]

@@ -143,8 +143,11 @@ def space_out(count: int, seed: int, out: Array) -> None:
 
 @inlined
 def _take(values: Pointer, step: int, rows: Pointer, count: int, out: Pointer) -> None:
-    for i in range(count):
-        prefetch(values, rows[min(i + 32, count - 1)] * step)
+    far = count - 32 if rows[count - 1] - rows[0] > 16 * count else 0  # The processor fetches close rows by itself.
+    for i in range(far):
+        prefetch(values, rows[i + 32] * step)
+        out[i] = values[rows[i] * step]
+    for i in range(max(far, 0), count):
         out[i] = values[rows[i] * step]
 
 

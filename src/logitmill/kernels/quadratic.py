@@ -78,6 +78,40 @@ def substitute(factor: Array, vector: Array) -> None:
             x[k] -= line[k] * value
 
 
+@kernel
+def ridge_step(
+    l2: Array,
+    spreads: Array,
+    reach: Array,
+    terms: Array,
+    factor: Array,
+    grams: Array,
+    sums: Array,
+    coef: Array,
+    out: Array,
+) -> tuple[float, float, float, float]:
+    """Newton's step for one binary model, from a pass's raw sums. Without `grams`, the last `factor` serves again.
+
+    Returns the penalty, the step's length in standard errors, about its largest move of a margin, and the least pivot.
+    """
+    penalty, squared_distance, squared_move, pivot = 0.0, 0.0, 0.0, 1.0
+    for j in terms:
+        penalty += l2[j] * coef[0, j] * coef[0, j] / 2
+        out[0, j] = (sums[0, 0, j, 0] + l2[j] * coef[0, j]) / spreads[j]
+        if len(grams):
+            grams[0, j, j] += l2[j] / spreads[j] / spreads[j]
+    if len(grams):
+        factorize(grams[0], terms, np.float64(0), factor)
+        for j in terms:
+            pivot = min(factor[j, j] * factor[j, j] / grams[0, j, j] if factor[j, j] else 0.0, pivot)
+    substitute(factor, out[0])
+    for j in terms:
+        out[0, j] /= -spreads[j]
+        squared_distance -= out[0, j] * (sums[0, 0, j, 0] + l2[j] * coef[0, j])
+        squared_move += (out[0, j] * reach[j]) * (out[0, j] * reach[j])
+    return penalty, math.sqrt(abs(squared_distance)), math.sqrt(squared_move), pivot
+
+
 @inlined
 def shrink(value: float, threshold: float, lower: float, upper: float) -> float:
     """The proximal step of an L1 penalty and bounds."""

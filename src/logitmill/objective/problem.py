@@ -1,5 +1,6 @@
 """What is minimised, apart from the data: the penalty, the bounds, and the scale of things."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,8 @@ from logitmill.errors import Error, listed, nearest
 from logitmill.kernels.columns import Array
 from logitmill.kernels.tiles import SPREAD
 from logitmill.lazy import lazy
+
+OUTLYING = 100  # Spreads.
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Problem:
     share: float = 1.0  # Roughly, their share of the weight.
     typical_offset: float = 0.0
 
-    @property
+    @lazy
     def weight(self) -> float:
         return self.classes.total_weight * self.share
 
@@ -51,8 +54,10 @@ class Problem:
     @lazy
     def shiftable(self) -> Array:
         """The slots where adding one number to every class's coefficient changes nothing."""
+        if len(self.lower) == 1:
+            return np.zeros(len(self.l2), bool)
         is_open = np.isinf(self.lower).all(axis=0) & np.isinf(self.upper).all(axis=0)
-        return np.asarray(self.unpenalized & is_open & (len(self.lower) > 1))
+        return np.asarray(self.unpenalized & is_open)
 
     @lazy
     def _ranges(self) -> Array:
@@ -78,11 +83,14 @@ class Problem:
         return sizes
 
     @lazy
+    def has_outliers(self) -> bool:
+        return bool(np.count_nonzero(self.reach > OUTLYING * self.typical_sizes))
+
+    @lazy
     def null_loss(self) -> float:
         """The loss of a model with only an intercept."""
-        weights = self.classes.weights * self.classes.factors
-        weights = weights[weights > 0]
-        return float(-(weights * np.log(weights / weights.sum())).sum()) * self.share
+        weights, total = (self.classes.weights * self.classes.factors).tolist(), self.classes.total_weight
+        return -math.fsum(weight * math.log(weight / total) for weight in weights if weight > 0) * self.share
 
     def penalty(self, coef: Array) -> float:
         return float(np.vdot(coef * self.l2, coef)) / 2 + (self.l1_penalty(coef) if self.has_kinks else 0.0)
@@ -160,7 +168,8 @@ def build_problem(
         lower[:, named[name]], upper[:, named[name]] = bounds[name]
     idle = idle_slots(encoding)
     idle[1 : 1 + encoding.n_dense] &= not moves_constants
-    lower[:, idle] = upper[:, idle] = np.clip(0.0, lower[:, idle], upper[:, idle])
+    if np.count_nonzero(idle):
+        lower[:, idle] = upper[:, idle] = np.clip(0.0, lower[:, idle], upper[:, idle])
     for block in encoding.blocks:
         if isinstance(block, Levels):
             held = encoding.spans[block.input.name].start + np.append(block.references, block.size - 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from logitmill.kernels.columns import Array
 from logitmill.kernels.gram import NO_GRAMS, Grams, completed, new_grams
 from logitmill.kernels.loss import MARGIN, PROBABILITY, new_work
 from logitmill.kernels.sweep import new_row_values, sweep
-from logitmill.kernels.tiles import PITCH, TILE, new_tile
+from logitmill.kernels.tiles import PITCH, TILE, Tile, new_tile
 
 NOTHING = np.empty((0, 0))
 _NO_SUMS, _FIRST_SPLIT = np.empty((0, 0, 0, 2)), np.zeros(1, np.int64)
@@ -70,6 +70,15 @@ def _hessian(grams: Array, outputs: int) -> Array:
     return hessian.reshape(outputs * size, -1)
 
 
+class _Room(NamedTuple):
+    """One thread's scratch memory."""
+
+    tile: Tile
+    work: Array
+    weights: Array
+    blocks: dict[str, Grams]  # By precision.
+
+
 class Evaluation:
     """The fold that answers requests. `members[split, fold]` is 1 where a split holds a fold's rows."""
 
@@ -84,33 +93,58 @@ class Evaluation:
         self._ignores_offset = requests[0].ignores_offset
         self._hessians = [(each.hessian, each.thinning, each.dense_only) for each in requests if each.hessian]
         self._plain = len(requests) - len(self._hessians)
+        self._precisions = {precision for precision, *_ in self._hessians}
+        self._idle_rooms: list[_Room] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle_rooms": []}
+
+    def ask_instead(self, coef: Array, hessian: str | None) -> None:
+        """One request, with no Hessian or one as precise as before. In a small fit, a new fold costs a pass."""
+        self._coef, self._plain = coef[None], int(hessian is None)
+        self._hessians = [(hessian, 1, False)] if hessian else []
+
+    def key(self) -> list[Any]:
+        return [self._coef, self._hessians]
+
+    def _room(self, batch: Batch) -> _Room:
+        try:
+            return self._idle_rooms.pop()
+        except IndexError:
+            tile, outputs = new_tile(batch.table, self._frame), self._coef.shape[1]
+            blocks = {precision: new_grams(self._frame.shape[1], 0, 0, precision) for precision in self._precisions}
+            return _Room(tile, new_work(outputs), np.empty((len(self._members), PITCH)), blocks)
 
     def of(self, batch: Batch, moments: Array = NOTHING) -> list[Array]:
         """With one request, `moments` can take those of the dense terms' columns on the way."""
         batch = replace(batch, offset=None) if self._ignores_offset else batch
-        (models, outputs, slots), rows, n_dense = self._coef.shape, batch.count, self._frame.shape[1]
+        (models, outputs, slots), rows, room = self._coef.shape, batch.count, self._room(batch)
         loss, sums = np.zeros(models), np.zeros((models, outputs, slots, self._width)) if self._gradient else _NO_SUMS
-        where = new_tile(batch.table, self._frame), batch.table, self._frame, rows
-        room = self._members, new_work(outputs), np.empty((len(self._members), PITCH))
+        where, scratch = (room.tile, batch.table, self._frame, rows), (self._members, room.work, room.weights)
 
         def run(chosen: slice, grams: Grams, thinning: int) -> None:
             given = self._coef[chosen], self._splits[chosen]
-            sweep(*where, *given, *room, loss[chosen], sums[chosen], MARGIN, NOTHING, grams, thinning, moments)
+            sweep(*where, *given, *scratch, loss[chosen], sums[chosen], MARGIN, NOTHING, grams, thinning, moments)
 
         if self._plain:
             run(slice(self._plain), NO_GRAMS, 1)
         result = [loss, sums]
         for m, (precision, thinning, dense_only) in enumerate(self._hessians, self._plain):
-            grams = new_grams(n_dense, len(class_pairs(outputs)), 1 + n_dense if dense_only else slots, precision)
-            run(slice(m, m + 1), grams, thinning)
+            lower = self._no_grams(dense_only)
+            run(slice(m, m + 1), Grams(lower, *room.blocks[precision][1:]), thinning)
             used = rows // (TILE * thinning) * TILE + min(rows % (TILE * thinning), TILE)
-            result.append(grams.sums if used == rows else grams.sums * (rows / used))
+            result.append(lower if used == rows else lower * (rows / used))
+        self._idle_rooms.append(room)
         return result
+
+    def _no_grams(self, dense_only: bool) -> Array:
+        _, outputs, slots = self._coef.shape
+        size = 1 + self._frame.shape[1] if dense_only else slots
+        return np.zeros((max(outputs * (outputs - 1) // 2, 1), size, size))
 
     def of_no_rows(self, loss: float) -> list[Array]:
         models, outputs, slots = self._coef.shape
-        sizes = [1 + self._frame.shape[1] if dense_only else slots for *_, dense_only in self._hessians]
-        grams = [np.zeros((len(class_pairs(outputs)), size, size)) for size in sizes]
+        grams = [self._no_grams(dense_only) for *_, dense_only in self._hessians]
         return [np.full(models, loss), np.zeros((models, outputs, slots, self._width)), *grams]
 
     def merge(self, left: list[Array], right: list[Array]) -> list[Array]:

@@ -111,7 +111,7 @@ class Encoder:
     def _unchecked(self, rows: Rows) -> tuple[Batch, Array, Array] | None:
         """Checking the numbers costs as much as scoring them, and any that would spoil a margin shows in it."""
         encoding = self.binder.encoding
-        if self.scoring is None or rows.values or encoding.number_moments[:, GAPS].any():
+        if self.scoring is None or rows.values or encoding.has_gaps:
             return None
         values = self.scoring.of(batch := self.binder(rows), encoding)
         return (batch, encoding.number_moments, values) if self.scoring.is_ordinary(values) else None

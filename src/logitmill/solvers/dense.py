@@ -10,16 +10,15 @@ from logitmill.kernels.columns import Array
 from logitmill.kernels.quadratic import DAMPING, factorize, minimize_quadratic, substitute
 from logitmill.kernels.tiles import SPREAD
 from logitmill.lazy import lazy
-from logitmill.objective.problem import Problem
+from logitmill.objective.problem import OUTLYING, Problem
 from logitmill.objective.sums import Sums
 from logitmill.solvers.curvature import NO_HESSIAN, Curvature, Gathering, Step
 from logitmill.solvers.newton import LOCAL_MOVE
 
 _CHEAP = 4  # In passes. A Hessian that costs less is gathered whenever it would help.
 _DEAR = 50  # One that costs more is tried in float32, before anything shows that this will do.
-_ERRORS = {"float32": 1e-7, "float64": 1e-15}  # In a Hessian of such products, relative to its diagonal.
+ERRORS = {"float32": 1e-7, "float64": 1e-15}  # In a Hessian of such products, relative to its diagonal.
 _FLOOR = 1e-20  # Times the null loss: the least curvature, so that there is a step even if every row is saturated.
-_OUTLYING = 100  # Spreads.
 _MOST_EXPLAINED = 0.4  # Of the variance of the label, for the length of the first step.
 _SLOPE_ROUNDING = 1e-13
 _COEF_ROUNDING = 1e-13  # Relative. Steps at the optimum are noise of up to about this size.
@@ -52,6 +51,12 @@ def identified(problem: Problem) -> Array:
     return free
 
 
+def first_stretch(problem: Problem, curvature: float, distance: float) -> float:
+    """The loss flattens on the way from the null model. For normal columns, Fisher's discriminant says how much."""
+    balance = 4 * curvature / problem.weight  # With a rare class, it does not flatten.
+    return 1 / (1 - balance * min(distance**2 / problem.weight, _MOST_EXPLAINED))
+
+
 @dataclass(frozen=True)
 class HessianPolicy:
     cost: float  # Of an exact Hessian, in passes.
@@ -79,7 +84,7 @@ class DenseCurvature(Curvature):
     def observe(self, coef: Array, sums: Sums) -> None:
         if sums.hessian is not None:
             self._adopt(sums.hessian, is_best=self._asked == Gathering("float64"))
-            self._error = _ERRORS[self._asked.precision or "float64"] / max(self._least_pivot, DAMPING)
+            self._error = ERRORS[self._asked.precision or "float64"] / max(self._least_pivot, DAMPING)
             self._is_thinned = self._asked.thinning > 1
         elif self._matrix is None:
             assert self._estimate is not None
@@ -87,7 +92,7 @@ class DenseCurvature(Curvature):
 
     def _adopt(self, hessian: Array, is_best: bool) -> None:
         """`is_best` says that no pass could bring a more accurate matrix."""
-        self._inflation = self._inflation_of(hessian) if self._has_outliers else 1.0
+        self._inflation = self._inflation_of(hessian) if self.problem.has_outliers else 1.0
         hessian.reshape(-1)[:: len(hessian) + 1] += self._diagonal
         self._matrix, self._factor = hessian, None  # Frees the old factor before the new one is made.
         self._factor, self._age = Factor(hessian, self._terms), 0
@@ -113,16 +118,14 @@ class DenseCurvature(Curvature):
             self._factor, self._is_damped = None, True
             self._factor = Factor(self._matrix, self._terms, DAMPING)
         step = super().step(coef, gradient)
-        if self._has_outliers and self._error < 1 and not self._is_damped:
+        if self.problem.has_outliers and self._error < 1 and not self._is_damped:
             # Times 1e20, even a coefficient's rounding moves a margin far, so no step would ever count as local.
             moves = step.change * self.problem.reach * (np.abs(step.change) > _COEF_ROUNDING * np.abs(coef))
             step = replace(step, move=math.sqrt(np.vdot(moves, moves)))
         if self._has_moved or len(coef) > 1 or self.problem.has_kinks or coef[0, 1:].any():
             return step
-        # The loss flattens on the way from the null model. For normal columns, Fisher's discriminant says how much.
         assert self._matrix is not None
-        balance = 4 * self._matrix[0, 0] / self.problem.weight  # With a rare class, it does not flatten.
-        stretch = 1 / (1 - balance * min(step.distance**2 / self.problem.weight, _MOST_EXPLAINED))
+        stretch = first_stretch(self.problem, self._matrix[0, 0], step.distance)
         return replace(step, change=stretch * step.change, slope=stretch * step.slope, move=stretch * step.move)
 
     @property
@@ -146,10 +149,6 @@ class DenseCurvature(Curvature):
         encoding = self.problem.encoding
         is_dense = encoding.n_slots == 1 + encoding.n_dense
         return is_dense and bool((self.problem.reach[1:] < _SINGLE_REACH * encoding.frame[SPREAD]).all())
-
-    @lazy
-    def _has_outliers(self) -> bool:
-        return bool((self.problem.reach > _OUTLYING * self.problem.typical_sizes).any())
 
     @property
     def precision(self) -> str:
@@ -203,7 +202,9 @@ class DenseCurvature(Curvature):
         if self._error == math.inf and step.distance:
             # A sample errs most where a few rows carry a term, and there a short step moves margins far.
             seen += min(step.move / step.distance / math.sqrt(self._policy.sample_share) / 2, 10)
-        if self._error > 1 and self._has_outliers:  # One row's curvature may have filled the matrix, and gone since.
+        if (
+            self._error > 1 and self.problem.has_outliers
+        ):  # One row's curvature may have filled the matrix, and gone since.
             if self._inflation > 10:
                 return self._inflation
             seen = max(seen, 10.0)
@@ -228,7 +229,7 @@ class DenseCurvature(Curvature):
 
     def hessian_wanted(self, step: Step, contraction: float, goal: float) -> Gathering:
         policy, shrinkage = self._policy, self._shrinkage(step, contraction)
-        if self._has_outliers and step.distance < goal and (step.move >= LOCAL_MOVE or shrinkage > _OUTLYING):
+        if self.problem.has_outliers and step.distance < goal and (step.move >= LOCAL_MOVE or shrinkage > OUTLYING):
             return self._ask(True)  # The step may be short only because the matrix holds curvature that a row has lost.
         if self._has_gaps:
             return self._ask(self._age > _BLIND_STEPS or not self._is_blind)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,8 +17,7 @@ from logitmill.kernels.tiles import TILE
 MIB = 1 << 20
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(NamedTuple):
     """What a job needs of a source."""
 
     pick: Callable[[list[str], str], list[str]]  # From the column names and the source's name.
@@ -32,7 +31,7 @@ class Wanted:
     client: Any = None  # With one, the data must be where its workers can read it.
 
     def within(self, memory: int, threads: int, filter: Any, client: Any = None) -> "Wanted":
-        return replace(self, memory=memory, threads=threads, filter=filter, client=client)
+        return self._replace(memory=memory, threads=threads, filter=filter, client=client)
 
 
 class Costs(NamedTuple):

@@ -1,6 +1,5 @@
 """Open what the user passed as X, together with the columns or arrays that go with it."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -50,8 +49,7 @@ def training_roles(given: dict[str, Any]) -> Roles:
 
 
 def _check_roles(roles: Roles, source: Source) -> None:
-    for role in (field.name for field in dataclasses.fields(roles)):
-        given = getattr(roles, role)
+    for role, given in vars(roles).items():
         if given is None:
             continue
         if not isinstance(given, str) and len(given) != source.rows:
@@ -78,7 +76,7 @@ def opened(X: Any, wanted: Wanted, roles: Roles) -> Iterator[Source]:
 
     if roles.label is not None:
         X = by_columns_if_small(X, wanted.memory)
-    with closing(open_source(X, dataclasses.replace(wanted, pick=pick))) as source:
+    with closing(open_source(X, wanted._replace(pick=pick))) as source:
         source.filter_only = source.schema.keys() - picked
         _check_roles(roles, source)
         yield source

@@ -1,5 +1,6 @@
 """Data that is already in memory: Arrow tables, pandas frames, NumPy and SciPy matrices."""
 
+import functools
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ from logitmill.sources.base import (
 from logitmill.sources.filters import columns_to_read
 
 _LARGEST_COPY = 4 * MIB
+_CACHED_BYTES = 1 << 17  # A transposition is quicker in blocks that stay in cache.
 _IN_MEMORY = Locator(["the data"], np.zeros(1, np.int64))
 
 
@@ -68,10 +70,14 @@ def _converted(values: Any) -> Any:
     return pa.array(values, from_pandas=True)
 
 
+@functools.lru_cache(maxsize=64)
+def _array_type(dtype: np.dtype[Any], *width: int) -> pa.DataType:
+    return pa.list_(pa.from_numpy_dtype(dtype), *width) if width else pa.from_numpy_dtype(dtype)
+
+
 def column_type(column: Any) -> pa.DataType:
     if isinstance(column, np.ndarray):
-        kind = pa.from_numpy_dtype(column.dtype)
-        return kind if column.ndim == 1 else pa.list_(kind, column.shape[1])
+        return _array_type(column.dtype, *column.shape[1:])
     return types.storage(column.type) if hasattr(column, "type") else SPARSE_MATRIX
 
 
@@ -188,7 +194,12 @@ def as_matrix(X: Any) -> Any:
 def by_columns_if_small(X: Any, memory_limit: int) -> Any:
     """Kernels read a column-major matrix in place, and gather any other at each pass. So a small copy pays."""
     is_small = type(X) is np.ndarray and X.ndim == 2 and X.nbytes <= min(_LARGEST_COPY, memory_limit // 32)
-    return np.asfortranarray(X) if is_small else X
+    if not is_small or X.flags.f_contiguous:
+        return X
+    copy, step = np.empty(X.shape, X.dtype, "F"), max(_CACHED_BYTES // X[0].nbytes, 64)
+    for start in range(0, len(X), step):
+        copy[start : start + step] = X[start : start + step]
+    return copy
 
 
 def matrix_source(matrix: Any, wanted: Wanted) -> MemorySource:

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -99,7 +98,7 @@ def _open_dataset(dataset: Any, wanted: Wanted) -> Source:
     def pick(_: list[str], where: str) -> list[str]:
         return wanted.pick([name for name in stated if name not in index], where)
 
-    return ParquetSource(dataset_files(dataset), replace(wanted, pick=pick), "the dataset")
+    return ParquetSource(dataset_files(dataset), wanted._replace(pick=pick), "the dataset")
 
 
 def _open_query(names: list[str], index: set[str], run: Callable[[list[str]], Any], wanted: Wanted) -> Source:
@@ -108,7 +107,7 @@ def _open_query(names: list[str], index: set[str], run: Callable[[list[str]], An
 
     picked = wanted.pick([name for name in names if name not in index or name in wanted.named], "the data")
     needed = with_filter_columns(picked, names, wanted)
-    source = stream_source(run(needed or names[:1]), replace(wanted, pick=lambda *_: picked))
+    source = stream_source(run(needed or names[:1]), wanted._replace(pick=lambda *_: picked))
     source.unused = [name for name in names if name not in source.schema]
     return source
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pyarrow as pa
+
 from logitmill.encoding.classes import Classes, learn_classes
 from logitmill.encoding.features import MAX_TERMS
 from logitmill.encoding.layout import ENCODING_TYPES, Encoding
@@ -27,6 +29,7 @@ from logitmill.sources.types import width
 from logitmill.training.head_start import Guess, HeadStart, SurveyWithGuess, preview_shards
 from logitmill.training.settings import Settings
 
+_FLOAT32 = pa.float32().id
 _ALL_IS_SAMPLE = 4096  # Rows.
 _PREVIEW_SAMPLE = 1 / 3  # Of the real one.
 _LEVEL_BYTES = 150  # Beside copies of its text: a level's index entries, weight, and sorting.
@@ -65,28 +68,24 @@ class Earlier:
     classes: Classes | None = None
 
 
-def has_levels(recipe: Recipe) -> bool:
-    return any(not given.is_dense for given in recipe.inputs)
-
-
-def _dense_terms(recipe: Recipe) -> int:
-    return sum(given.size for given in recipe.inputs if given.is_dense)
-
-
 def _sample_row_bytes(recipe: Recipe, data: Dataset) -> float:
     """The sample's numbers are one matrix, so narrow columns take more room there than in the source."""
-    kinds = [data.source.schema[name] for given in recipe.inputs if given.is_dense for name in given.columns]
+    source = data.source
+    if source.row_bytes >= 8 * recipe.dense_terms:
+        return source.row_bytes + 20
+    kinds = [source.schema[name] for given in recipe.inputs if given.is_dense for name in given.columns]
     kinds = [getattr(kind, "value_type", kind) for kind in kinds]
-    is_narrow = all(str(kind) == "float" or width(kind) <= 2 for kind in kinds)
-    return max(data.source.row_bytes, _dense_terms(recipe) * (4 if is_narrow else 8)) + 20
+    is_narrow = all(kind.id == _FLOAT32 or width(kind) <= 2 for kind in kinds)
+    return max(source.row_bytes, recipe.dense_terms * (4 if is_narrow else 8)) + 20
 
 
 def _wanted_sample(recipe: Recipe, data: Dataset) -> int:
     """Its Hessian errs by about sqrt(terms / rows), which is how much of the distance a step leaves."""
     if data.rows <= _ALL_IS_SAMPLE:
         return data.rows
-    wanted = max(32_768 if has_levels(recipe) else 100_000, 100 * _dense_terms(recipe))
-    return min(wanted, max(data.rows // 8, _ALL_IS_SAMPLE))
+    wanted = max(32_768 if recipe.has_levels else 100_000, 100 * recipe.dense_terms)
+    least = _ALL_IS_SAMPLE if recipe.has_levels else min(max(64 * recipe.dense_terms, 1024), _ALL_IS_SAMPLE)
+    return min(wanted, max(data.rows // 8, least))
 
 
 def sample_size(recipe: Recipe, data: Dataset, limit: int) -> int:
@@ -96,20 +95,20 @@ def sample_size(recipe: Recipe, data: Dataset, limit: int) -> int:
 def expected_passes(recipe: Recipe, data: Dataset, settings: Settings) -> int:
     if settings.solver is not None:
         return 3 if isinstance(settings.solver, SGD) else min(settings.max_iter or 20, 20) + 1
-    return 10 if has_levels(recipe) or sample_size(recipe, data, data.limit) < _wanted_sample(recipe, data) else 3
+    return 10 if recipe.has_levels or sample_size(recipe, data, data.limit) < _wanted_sample(recipe, data) else 3
 
 
 def survey_needs(recipe: Recipe, data: Dataset, limit: int, level_bytes: int = 0) -> Needs:
     sample = int(1.25 * sample_size(recipe, data, limit) * _sample_row_bytes(recipe, data))
     sums = sum(32 * given.size for given in recipe.inputs if given.kind in ("hashed", "sparse"))
     sums += sum(4 * MIB for given in recipe.inputs if given.kind == "binned")
-    scratch = 24 * PITCH + (16 + 48 * has_levels(recipe)) * data.batch_rows_within(limit)
+    scratch = 24 * PITCH + (16 + 48 * recipe.has_levels) * data.batch_rows_within(limit)
     return Needs(sample + 2 * sums + level_bytes, 3 * sums + scratch)
 
 
 def _least_fit_needs(recipe: Recipe, settings: Settings, limit: int) -> Needs:
     """What solving will add, as far as the schema tells. A refusal must not name a limit that only gets that far."""
-    dense = _dense_terms(recipe)
+    dense = recipe.dense_terms
     terms = dense + sum(given.size for given in recipe.inputs if given.kind in ("hashed", "sparse"))
     shuffling = 3 * window_bytes(limit) * isinstance(settings.solver, SGD)
     square = 8 * min(terms + 1, 256) ** 2
@@ -153,14 +152,15 @@ class _LevelWatch:
 
 
 def _report_left_out(found: Findings, recipe: Recipe, name: str) -> None:
-    unlabelled, weightless, gappy = found.left_out
+    unlabelled, weightless, gappy = found.left_out.tolist()
+    if found.rows and not unlabelled:
+        return
     reasons = [f"{unlabelled:,} with a null in {recipe.roles.title('label')}"] * bool(unlabelled)
     reasons += [f"{gappy:,} with a missing number"] * bool(gappy)
     if not found.rows:
         reasons += [f"{weightless:,} with a weight of zero"] * bool(weightless)
         raise Error(f"There are no rows to fit in {name}" + (f", but for {' and '.join(reasons)}." if reasons else "."))
-    if unlabelled:
-        warn(f"Rows were left out of the fit: {' and '.join(reasons)}.")
+    warn(f"Rows were left out of the fit: {' and '.join(reasons)}.")
 
 
 def learn(
@@ -181,9 +181,9 @@ def learn(
             lambda limit: survey_needs(recipe, data, limit) + _least_fit_needs(recipe, settings, limit), purpose
         )
     except Error as error:
-        raise Error(f"{error}{' Categories with many levels need more.' * has_levels(recipe)}") from None
-    spare = has_levels(recipe) * min(data.limit // 8, 64 * MIB)  # Threads cannot be called off once a pass has begun.
-    spare *= data.fits(survey_needs(recipe, data, data.limit, spare))
+        raise Error(f"{error}{' Categories with many levels need more.' * recipe.has_levels}") from None
+    spare = recipe.has_levels * min(data.limit // 8, 64 * MIB)  # Threads cannot be called off once a pass has begun.
+    spare = spare if spare and data.fits(survey_needs(recipe, data, data.limit, spare)) else 0
     data.reserve(lambda limit: survey_needs(recipe, data, limit, spare), purpose)
     survey = Survey(recipe, sample_size(recipe, data, data.limit) / data.rows, data.source.locate)
     guess = None if guess_from is None else _guess(survey, data, settings, guess_from)
@@ -216,7 +216,8 @@ def _sort_levels(found: Findings, threads: int) -> None:
     """Ahead of their use, since columns can be sorted side by side."""
     long = [tally for tally in found.tallies.values() if len(tally.keys) > _WORTH_A_THREAD]
     long.sort(key=lambda tally: -len(tally.keys))
-    side_by_side(lambda tally: tally.byte_order, long, threads)
+    if long:
+        side_by_side(lambda tally: tally.byte_order, long, threads)
 
 
 def _conclude(found: Findings, recipe: Recipe, data: Dataset, settings: Settings, earlier: Earlier | None) -> Learned:

@@ -36,7 +36,6 @@ from logitmill.training.learning import (
     Earlier,
     Learned,
     expected_passes,
-    has_levels,
     learn,
     sample_size,
     tile_bytes,
@@ -111,6 +110,8 @@ class Session:
         if isinstance(epoch := questions[0], Epoch):
             mixer = self._mixer  # It settles its choices in the journal, whether or not this epoch is on record.
             return [self.journal.remember(epoch.key, lambda: epoch.run(mixer))]
+        if isinstance(own := questions[0], Evaluation):
+            return [self.fold(own, own.key)]
         evaluation = Evaluation(questions, self.learned.encoding.frame, self.members, gradient)
         return evaluation.answers(self.fold(evaluation, lambda: [part for each in questions for part in each.key()]))
 
@@ -178,10 +179,10 @@ def training(
         if output is not None:
             check_writable(output, source.paths)
         journal = stack.enter_context(closing(_journal(settings, source, roles, expression, identity or {})))
-        batch_rows = journal.settle("batch rows", chosen := budget.batch_rows(source, has_levels(recipe), limit))
+        batch_rows = journal.settle("batch rows", chosen := budget.batch_rows(source, recipe.has_levels, limit))
 
         def rows_within(other: int) -> int:
-            return batch_rows if batch_rows != chosen else budget.batch_rows(source, has_levels(recipe), other)
+            return batch_rows if batch_rows != chosen else budget.batch_rows(source, recipe.has_levels, other)
 
         prepare = preparer(recipe, source, expression)
         data = dataset_on(settings.client)(source, rows_within, prepare, ceiling, settings.n_jobs, monitor)

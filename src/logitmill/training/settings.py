@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -20,6 +20,7 @@ from logitmill.training.migration import SOLVER_ADVICE, THEIR_SOLVERS
 
 NO_EFFECT_ON_RESULT = ("max_iter", "memory_limit", "n_jobs", "checkpoint", "client", "progress", "warm_start")
 _MEMORY_READINGS_PER_SECOND = 20
+_ALL = Features()
 
 
 @functools.lru_cache(maxsize=1)
@@ -37,7 +38,7 @@ def resolve_limit(memory_limit: Any, client: Any = None) -> int:
 def checked_number(name: str, value: Any, highest: float = math.inf) -> float:
     if (
         isinstance(value, bool)
-        or not isinstance(value, Real)
+        or not isinstance(value, (float, Real))
         or not (0 <= float(value) <= highest)
         or math.isinf(value)
     ):
@@ -187,7 +188,7 @@ class Settings:
             solver=_solver(given["solver"]),
             tol=checked_number("tol", given["tol"]),
             max_iter=None if max_iter is None else int(max_iter),
-            features=features if isinstance(features, Features) else Features(features),
+            features=features if isinstance(features, Features) else _ALL if features is None else Features(features),
             positive=given["positive"].item() if isinstance(given["positive"], np.generic) else given["positive"],
             standardize=_flag("standardize", given["standardize"]),
             unpenalized=_names("unpenalized", given["unpenalized"]),
@@ -205,8 +206,9 @@ class Settings:
 
     def parameters(self) -> dict[str, Any]:
         """The estimator's parameters that bear on the result, in a form that it accepts again."""
-        names = [field.name for field in fields(self) if field.name not in NO_EFFECT_ON_RESULT]
-        return {name: getattr(self, name) for name in names} | {"solver": self.solver or "auto"}
+        return {name: value for name, value in vars(self).items() if name not in NO_EFFECT_ON_RESULT} | {
+            "solver": self.solver or "auto"
+        }
 
     def identity(self) -> dict[str, str]:
         """What a checkpoint must share with a fit in order to continue it."""

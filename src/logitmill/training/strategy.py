@@ -23,6 +23,7 @@ from logitmill.solvers.extrapolation import Reach, extrapolation
 from logitmill.solvers.loop import Goal, Solver, drive
 from logitmill.solvers.newton import LOCAL_MOVE, newton
 from logitmill.solvers.options import SGD
+from logitmill.solvers.plain import is_plain, plain_newton
 from logitmill.solvers.structured import StructuredCurvature
 from logitmill.training.learning import sample_size
 from logitmill.training.session import Session
@@ -61,7 +62,7 @@ class Strategy:
         choices += [(False, False, history) for history in _HISTORIES]
         if self._size <= 256:
             choices = choices[:1]
-        choice = next((choice for choice in choices if session.fits(self._needs(1, *choice))), choices[-1])
+        choice = next((choice for choice in choices[:-1] if session.fits(self._needs(1, *choice))), choices[-1])
         self.is_dense, self._has_block, self._history = choice = session.journal.settle("curvature", choice)
         fitting = (count for count in range(models, 1, -1) if session.fits(self._needs(count, *choice)))
         self.at_once = session.journal.settle("models", next(fitting, 1))
@@ -221,7 +222,13 @@ class Strategy:
                 if reach:
                     return extrapolation(reach, coef, sums, self._sampled, curvature)
                 return newton(problem, coef, curvature, self.goal, known=sums)
+        if self.is_small and is_plain(problem):
+            return self._plain_at_first(problem)
         return self.exact_solver(problem, *self.pilot(problem, problem.null_model()))
+
+    def _plain_at_first(self, problem: Problem) -> Solver:
+        start = yield from plain_newton(problem, self.goal, self.session.learned.rows)
+        yield from self.exact_solver(problem, start, None)
 
     def _sampled(self, coef: Array, with_hessian: bool) -> Sums:
         return self.session.answer_from(self.session.sample, [Request(coef, 0, "float32" if with_hessian else None)])[0]
