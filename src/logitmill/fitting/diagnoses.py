@@ -8,6 +8,7 @@ import numpy as np
 from logitmill.encoding.layout import Encoding
 from logitmill.engine.budget import Needs
 from logitmill.errors import ConvergenceWarning, Error, listed, warn
+from logitmill.fitting.outliers import distance_despite_outliers, saturating_outliers, vast_slots
 from logitmill.inference.limits import MOST_COEFFICIENTS
 from logitmill.inference.separation import pure_levels, separating_direction
 from logitmill.kernels.columns import Array
@@ -47,11 +48,16 @@ def _without_dependent(strategy: Strategy, problem: Problem, order: Array, dense
     encoding, zeros = problem.encoding, np.zeros((1, problem.encoding.n_slots))
     if (dense_only or strategy.is_dense) and Factor(strategy.sample_gram(dense_only), order).pivots.all():
         return problem
-    gram = strategy.session.answer([Request(zeros, 0, "float64", dense_only=dense_only, ignores_offset=True)])[
-        0
-    ].hessian
-    factor = Factor(gram, order)
-    if len(aliased := order[factor.pivots == 0]):
+
+    def gram_at(coef: Array) -> Array:
+        request = Request(coef, 0, "float64", dense_only=dense_only, ignores_offset=True)
+        return np.asarray(strategy.session.answer([request])[0].hessian)
+
+    factor = Factor(gram := gram_at(zeros), order)
+    is_aliased = factor.pivots == 0
+    if is_aliased.any() and (saturating := saturating_outliers(problem)).any():
+        is_aliased &= Factor(gram_at(saturating), order).pivots == 0
+    if len(aliased := order[is_aliased]):
         causes = []
         for slot in aliased[:_NAMED]:
             moves = factor.solve(gram[slot]) * problem.reach[: len(gram)]
@@ -157,6 +163,25 @@ def with_separation_checked(session: Session, problem: Problem, outcome: Outcome
     return Outcome(replace(outcome.point, direction=direction), outcome.steps, Status.UNBOUNDED)
 
 
+def with_outliers_checked(strategy: Strategy, problem: Problem, outcome: Outcome) -> Outcome:
+    """The outcome as it came, or as stalled if vast values may have misled the exact solver."""
+    point, vast = outcome.point, vast_slots(problem)
+    outputs, slots = point.coef.shape
+    if len(vast) * outputs < 2 or outcome.status != Status.CONVERGED or strategy.session.settings.solver is not None:
+        return outcome
+
+    def has_room(size: int) -> bool:
+        return strategy.is_dense or _has_room_for_gram(strategy, outputs * size, outputs * size)
+
+    block = 1 + problem.encoding.n_dense
+    dense_only = vast.max() < block or not has_room(slots)
+    can_check = not dense_only or has_room(block)
+    distance = distance_despite_outliers(strategy, problem, point.coef, dense_only) if can_check else np.inf
+    if distance <= strategy.goal.promised(point.value):
+        return outcome
+    return replace(outcome, point=replace(point, distance=np.inf), status=Status.STALLED)
+
+
 def report_outcome(outcome: Outcome, problem: Problem, learning_rate: float | None) -> str:
     """Why a fit has not converged, as a warning and as text. Divergence is an error."""
     point = outcome.point
@@ -184,5 +209,10 @@ def report_outcome(outcome: Outcome, problem: Problem, learning_rate: float | No
         )
         if outcome.status == Status.STALLED:
             reason = f"Rounding hides any further gain{gap}. Columns may be nearly collinear, or weights extreme."
+        if len(vast := vast_slots(problem)):
+            reason += (
+                f" These terms hold values far beyond their usual ones: {_named(problem.encoding, vast)}. "
+                "If those stand for unknown values, make them missing."
+            )
     warn(f"The fit has not converged. {reason}", ConvergenceWarning)
     return reason

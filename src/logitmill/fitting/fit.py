@@ -6,7 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from logitmill.encoding.layout import Encoding
-from logitmill.fitting.diagnoses import report_outcome, warn_of_tiny_units, with_separation_checked, without_aliased
+from logitmill.fitting.diagnoses import (
+    report_outcome,
+    warn_of_tiny_units,
+    with_outliers_checked,
+    with_separation_checked,
+    without_aliased,
+)
 from logitmill.inference import limits
 from logitmill.inference.covariance import infer
 from logitmill.inference.firth import fit_firth
@@ -163,7 +169,7 @@ def examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: Hi
     """Look for separation in a fit that stopped short. If the solver suspected it wrongly, carry on."""
     session, first = strategy.session, outcome.point
     if outcome.status in (Status.CONVERGED, Status.DIVERGED) or not problem.unpenalized[1:].any():
-        return outcome
+        return with_outliers_checked(strategy, problem, outcome)
     suspects = [_newton_step(strategy, problem, first.coef) if first.direction is None else first.direction, first.coef]
     outcome = with_separation_checked(session, problem, outcome, suspects)
     if outcome.status != Status.UNBOUNDED or outcome.point.direction is not None:
@@ -174,7 +180,7 @@ def examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: Hi
 
     solver = newton(problem, first.coef, strategy.curvature(problem, None), strategy.goal, suspects_separation=False)
     (later,) = drive([solver], session.answer, max(step_limit(strategy) - outcome.steps, 0), on_point)
-    later = replace(later, steps=outcome.steps + later.steps)
+    later = with_outliers_checked(strategy, problem, replace(later, steps=outcome.steps + later.steps))
     return with_separation_checked(session, problem, later, [later.point.coef - first.coef, later.point.coef])
 
 

@@ -228,7 +228,8 @@ class DenseCurvature(Curvature):
 
     def hessian_wanted(self, step: Step, contraction: float, goal: float) -> Gathering:
         policy, shrinkage = self._policy, self._shrinkage(step, contraction)
-        if self._has_outliers and step.distance < goal and (step.move >= LOCAL_MOVE or shrinkage > _OUTLYING):
+        may_renew = self._has_outliers and not self._is_blind  # A new matrix would undo what BFGS has learned.
+        if may_renew and step.distance < goal and (step.move >= LOCAL_MOVE or shrinkage > _OUTLYING):
             return self._ask(True)  # The step may be short only because the matrix holds curvature that a row has lost.
         if self._has_gaps:
             return self._ask(self._age > _BLIND_STEPS or not self._is_blind)

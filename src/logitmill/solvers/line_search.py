@@ -40,7 +40,8 @@ def _between(falling: _Trial, rising: _Trial) -> float:
     if not (math.isfinite(rising.gain + rising.slope) and bend > 0 and width > 0):
         return falling.length + 1e-4 * width
     corner = (rising.slope - (rising.gain - falling.gain) / width) / bend
-    share = -falling.slope / bend if abs(corner - 0.5) < 0.02 else corner
+    # A parabola's tangents meet halfway. But so may a hinge's, once a shorter step has overshot too.
+    share = -falling.slope / bend if abs(corner - 0.5) < 0.02 and rising.length == 1 else corner
     return falling.length + width * min(max(share, 1e-8), 1 - 1e-8 if falling.length else 0.9)
 
 
