@@ -1,5 +1,6 @@
 """How each type of column becomes terms."""
 
+import json
 import tracemalloc
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 
-from logitmill import Error, Features, LogisticRegression
+from logitmill import Error, Features, Holdout, LogisticRegression, LogisticRegressionCV
 from logitmill.encoding.blocks import Category
 from logitmill.encoding.levels import Keys
 from logitmill.encoding.recipe import Input
@@ -299,3 +300,49 @@ def test_a_model_of_a_matrix_refuses_dates(t8):
     model = LogisticRegression().fit(np.c_[t8["x"]], t8["y"])
     with pytest.raises(Error, match=r"'x0'.*it was a number"):
         model.predict({"x0": date(2024, 1, 1)})
+
+
+def test_a_holdout_and_partial_fit_keep_dates_and_numbers_apart(t8):
+    dated = with_x(t8, date(2024, 1, 1), date(2024, 2, 1))
+    for training, other, was in [(t8, dated, "number"), (dated, t8, "date")]:
+        with pytest.raises(Error, match=f"Column 'x' of .* in training it was a {was}"):
+            LogisticRegressionCV(alphas=[1, 2], cv=Holdout(other)).fit(training, "y")
+        model = LogisticRegression().partial_fit(training, "y")
+        with pytest.raises(Error, match=f"Column 'x' of .* in training it was a {was}"):
+            model.partial_fit(other, "y")
+
+
+@pytest.mark.parametrize("gaps", [pa.null(), pa.float64(), pa.date32()])
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("has_dates", [False, True])
+def test_a_chunk_of_gaps_does_not_settle_a_type(t8, has_dates, order, gaps):
+    dated = with_x(t8, date(2024, 1, 1), date(2024, 2, 1))
+    (own, other), model = (dated, t8) if has_dates else (t8, dated), LogisticRegression()
+    for chunk in [own, with_x(t8, None, None, gaps)][::order]:
+        model.partial_fit(chunk, "y")
+    assert model.predict_proba(own).shape == (8, 2)
+    with pytest.raises(Error, match=f"it was a {'date' if has_dates else 'number'}"):
+        model.predict_proba(other)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("wide", "name"), [((0.5, 1.5), "float64"), (("a", "b"), "text")])
+def test_partial_fit_records_a_type_that_holds_every_chunk(t8, order, wide, name):
+    model = LogisticRegression(features=Features(categorical=["x"]))
+    for values in [wide, (0, 1)][::order]:
+        model.partial_fit(with_x(t8, *values), "y")
+    assert json.loads(model.to_json())["columns"]["x"]["type"] == name
+
+
+@pytest.mark.parametrize("unit", ["D", "h", "s", "ns"])
+def test_dates_in_an_array_are_days(t8, unit):
+    X = np.array([["1970-01-01"]] * 4 + [["1970-01-02"]] * 4, f"datetime64[{unit}]")
+    model = LogisticRegression(alpha=0).fit(X, t8["y"])
+    assert fitted(model) == pytest.approx([-L, 2 * L])
+    objects = [[date(1970, 1, 2)]], [[datetime(1970, 1, 2)]], np.array([[np.datetime64(86_400, "s")]], object)
+    for last in [X, X[-1:], np.ma.array(X), *objects]:
+        assert model.predict_proba(last)[-1, 1] == pytest.approx(0.75)
+    with pytest.warns(DataWarning, match="missing"):
+        assert model.predict_proba(np.full_like(X, "NaT"))[0, 1] == pytest.approx(0.5)
+    with pytest.raises(Error, match="durations"):
+        model.predict_proba((X - X)[:1])

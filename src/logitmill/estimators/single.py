@@ -177,7 +177,7 @@ class LogisticRegression(Fitted):
                 raise Error(
                     f"classes={labels!r} is not the same as on the last call, where they were {known.values!r}."
                 )
-            earlier = Earlier(known.values, model.encoding, known)
+            earlier = Earlier(known.values, model.encoding, known, model.settled_types)
             settings = replace(settings, positive=known.values[1] if known.outputs == 1 else None)
             X = by_position(model.encoding, X)[0]
         with training(settings, X, roles, earlier=earlier) as session:

@@ -24,7 +24,7 @@ class SingleRows:
         if self._scorer is None:
             return None
         if type(X) is np.ndarray:
-            if not self._names or X.shape[1] != len(self._names):
+            if not self._names or X.shape[1] != len(self._names) or X.dtype.kind in "mM":  # Those list ticks.
                 return None
             X = dict(zip(self._names, X[0].tolist(), strict=True))
         return self._scorer.probabilities(X, offset) if probabilities else self._scorer.margins(X, offset)

@@ -26,6 +26,7 @@ from logitmill.solvers.loop import Outcome, Point, Solver, Status, drive
 from logitmill.solvers.newton import newton
 from logitmill.solvers.options import GD, SGD
 from logitmill.solvers.stochastic import Course, stochastic_descent
+from logitmill.sources.inputs import column_types
 from logitmill.training.head_start import Guess, preview_shards
 from logitmill.training.session import Session
 from logitmill.training.strategy import Strategy
@@ -150,7 +151,7 @@ def finished_model(session: Session, problem: Problem, outcome: Outcome, history
         learned.left_out,
         [name for name in source.unused if name not in session.recipe.columns],
         history,
-        {name: str(source.schema[name]) for name in session.recipe.columns},
+        column_types(session.recipe, source, {}),
     )
     loss = outcome.point.value - problem.penalty(outcome.point.coef)
     return Model.of(
@@ -184,11 +185,12 @@ def examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: Hi
     return with_separation_checked(session, problem, later, [later.point.coef - first.coef, later.point.coef])
 
 
-def _continued(earlier: Model, model: Model) -> Model:
+def _continued(session: Session, earlier: Model, model: Model) -> Model:
     """The record of all epochs of partial_fit. No likelihood over all their rows is known."""
     before, now = earlier.record, model.record
     steps = [*before.history[-999:], *(replace(step, iteration=before.n_iter + 1) for step in now.history)]
-    record = replace(now, rows=before.rows + now.rows, n_iter=before.n_iter + 1, history=steps)
+    types = column_types(session.recipe, session.data.source, earlier.settled_types)
+    record = replace(now, rows=before.rows + now.rows, n_iter=before.n_iter + 1, history=steps, column_types=types)
     return replace(model, record=record, likelihood=None)
 
 
@@ -232,4 +234,4 @@ def fit_model(session: Session, earlier: Model | None = None, is_partial: bool =
     model = finished_model(session, problem, outcome, history.steps, message)
     if likelihood is not None:
         model = replace(model, likelihood=likelihood, uncertainty=uncertainty)
-    return _continued(earlier, model) if earlier and is_partial else model
+    return _continued(session, earlier, model) if earlier and is_partial else model

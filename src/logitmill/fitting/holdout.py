@@ -12,7 +12,7 @@ from logitmill.fitting.folds import Holdout
 from logitmill.kernels.columns import Array
 from logitmill.objective.sums import Evaluation, Request
 from logitmill.scoring.prediction import Encoded, Resources, encoded, scan
-from logitmill.sources.inputs import checked_roles
+from logitmill.sources.inputs import checked_roles, column_types
 from logitmill.training.session import Session
 
 
@@ -32,9 +32,12 @@ def holdout_losses(session: Session, holdout: Holdout, coef: Array | None) -> Ar
     settings, learned = session.settings, session.learned
     roles, resources = _roles(holdout, session.recipe.roles), Resources(settings.memory_limit, settings.n_jobs)
     held = 0 if coef is None else 3 * coef.nbytes + sum(piece.nbytes for piece in learned.sample)
+    types, needs = column_types(session.recipe, session.data.source, {}), Needs(held)
     if coef is not None:
         session.data.close()  # Its cache gives way to this reader.
-    with encoded(learned.encoding, learned.classes, holdout.data, roles, resources, lambda _: Needs(held)) as data:
+    with encoded(
+        learned.encoding, learned.classes, holdout.data, roles, resources, lambda _: needs, column_types=types
+    ) as data:
         if coef is None:
             return np.empty(0)
         evaluation = Evaluation([Request(each) for each in coef], learned.encoding.frame, gradient=False)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from logitmill.encoding.blocks import Category
+from logitmill.encoding.blocks import Bins, Category, Numbers, Slopes
 from logitmill.encoding.classes import Classes
 from logitmill.encoding.layout import Encoding
 from logitmill.kernels.columns import Array
+from logitmill.kernels.moments import PRESENT
 from logitmill.lazy import lazy
 from logitmill.model.statistics import Likelihood, Uncertainty
 from logitmill.objective.problem import Problem
@@ -77,6 +78,16 @@ class Model:
     @lazy
     def own_coef(self) -> Array:
         return self.encoding.to_own_units(self.coef)
+
+    @property
+    def settled_types(self) -> dict[str, str]:
+        """The columns' types, but "null" for a number that has had only gaps, which frames take for floats."""
+        types = dict(self.record.column_types)
+        for block in self.encoding.blocks:
+            numbers = [name for name in block.input.columns if name not in block.input.level_columns]
+            if len(numbers) == 1 and isinstance(block, Numbers | Slopes | Bins) and not block.moments[:, PRESENT].any():
+                types[numbers[0]] = "null"
+        return types
 
     @lazy
     def terms(self) -> list[str]:

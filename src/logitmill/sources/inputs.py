@@ -20,6 +20,9 @@ from logitmill.sources.filters import RowFilter
 from logitmill.sources.memory import as_column, by_columns_if_small, column_type
 from logitmill.sources.opening import open_source
 
+# How the names of types start. Each can stand for those before it, and text for them all.
+_WIDENING = ("null", "bool", "uint", "int", "halffloat", "float", "decimal", "double", "date", "timestamp", "")
+
 
 def _role_values(role: str, given: Any) -> Any:
     if given is None or isinstance(given, str):
@@ -129,6 +132,20 @@ def keeping_dates_apart(
                 f"{'date' if _is_date(was) else 'number'}. Convert it to what it was."
             )
     return partial(_refusing_values, swapped, prepare) if swapped else prepare
+
+
+def column_types(recipe: Recipe, source: Source, earlier: Mapping[str, str]) -> dict[str, str]:
+    """The names of the types that a model records. They hold the values of `earlier` training too."""
+    types = {name: str(source.schema[name]) for name in recipe.columns}
+    for name, was in earlier.items():
+        is_swapped = was != "null" and _is_date(was) != _is_date(types[name])  # Then these rows have gaps, or days.
+        types[name] = was if is_swapped else max(types[name], was, key=_breadth)
+    return types
+
+
+def _breadth(type_name: str) -> int:
+    plain = type_name.removeprefix("dictionary<values=")
+    return next(rank for rank, start in enumerate(_WIDENING) if plain.startswith(start))
 
 
 def _is_date(type_name: str) -> bool:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -161,10 +162,23 @@ def table_source(columns: list[tuple[str, Any]], rows: int, wanted: Wanted, inde
     return MemorySource(converted, rows, [name for name in names if name not in converted])
 
 
+def _with_days(matrix: Any) -> Any:
+    """Dates as days since 1970. NumPy's cast would give their ticks, and a vast number for a gap."""
+    if matrix.dtype.kind == "M":
+        return (matrix - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+    if matrix.dtype != object:
+        return matrix
+    matrix = matrix.copy()
+    for j, column in enumerate(matrix.T):
+        if any(issubclass(kind, date | np.datetime64) for kind in set(map(type, column))):
+            column[:] = arrow.floats(as_column(column, f"column {j} of X"))
+    return matrix
+
+
 def as_matrix(X: Any) -> Any:
     """A NumPy matrix of numbers or a SciPy CSR matrix. The wording of errors is what scikit-learn checks for."""
     if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(np.float64), np.nan)
+        X = np.where(X.mask, np.float64("nan"), as_matrix(X.data))
     matrix = X if hasattr(X, "tocsr") else np.asarray(X)
     if matrix.dtype.kind == "c":
         raise Error("Complex data not supported: X holds complex numbers.")
@@ -179,8 +193,10 @@ def as_matrix(X: Any) -> Any:
         return matrix.tocsr()
     if matrix.dtype.kind in "biuf" and matrix.dtype.isnative and matrix.itemsize <= 8:
         return matrix
+    if matrix.dtype.kind == "m":
+        raise Error("X holds durations. Convert them to numbers, as in X / np.timedelta64(1, 's').")
     try:
-        return matrix.astype(np.float64)
+        return _with_days(matrix).astype(np.float64, copy=False)
     except ValueError as error:
         raise Error(f"An array X must hold numbers ({error}). For categories, pass a table or a frame.") from error
 

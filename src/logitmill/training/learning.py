@@ -63,6 +63,7 @@ class Earlier:
     labels: list[Any] | None
     encoding: Encoding | None = None
     classes: Classes | None = None
+    column_types: dict[str, str] | None = None
 
 
 def has_levels(recipe: Recipe) -> bool:
