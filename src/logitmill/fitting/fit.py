@@ -6,7 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from logitmill.encoding.layout import Encoding
-from logitmill.fitting.diagnoses import report_outcome, warn_of_tiny_units, with_separation_checked, without_aliased
+from logitmill.fitting.diagnoses import (
+    report_outcome,
+    warn_of_tiny_units,
+    with_outliers_checked,
+    with_separation_checked,
+    without_aliased,
+)
 from logitmill.inference import limits
 from logitmill.inference.covariance import infer
 from logitmill.inference.firth import fit_firth
@@ -20,6 +26,7 @@ from logitmill.solvers.loop import Outcome, Point, Solver, Status, drive
 from logitmill.solvers.newton import newton
 from logitmill.solvers.options import GD, SGD
 from logitmill.solvers.stochastic import Course, stochastic_descent
+from logitmill.sources.inputs import column_types
 from logitmill.training.head_start import Guess, preview_shards
 from logitmill.training.session import Session
 from logitmill.training.strategy import Strategy
@@ -144,7 +151,7 @@ def finished_model(session: Session, problem: Problem, outcome: Outcome, history
         learned.left_out,
         [name for name in source.unused if name not in session.recipe.columns],
         history,
-        {name: str(source.schema[name]) for name in session.recipe.columns},
+        column_types(session.recipe, source, {}),
     )
     loss = outcome.point.value - problem.penalty(outcome.point.coef)
     return Model.of(
@@ -163,7 +170,7 @@ def examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: Hi
     """Look for separation in a fit that stopped short. If the solver suspected it wrongly, carry on."""
     session, first = strategy.session, outcome.point
     if outcome.status in (Status.CONVERGED, Status.DIVERGED) or not problem.unpenalized[1:].any():
-        return outcome
+        return with_outliers_checked(strategy, problem, outcome)
     suspects = [_newton_step(strategy, problem, first.coef) if first.direction is None else first.direction, first.coef]
     outcome = with_separation_checked(session, problem, outcome, suspects)
     if outcome.status != Status.UNBOUNDED or outcome.point.direction is not None:
@@ -174,15 +181,16 @@ def examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: Hi
 
     solver = newton(problem, first.coef, strategy.curvature(problem, None), strategy.goal, suspects_separation=False)
     (later,) = drive([solver], session.answer, max(step_limit(strategy) - outcome.steps, 0), on_point)
-    later = replace(later, steps=outcome.steps + later.steps)
+    later = with_outliers_checked(strategy, problem, replace(later, steps=outcome.steps + later.steps))
     return with_separation_checked(session, problem, later, [later.point.coef - first.coef, later.point.coef])
 
 
-def _continued(earlier: Model, model: Model) -> Model:
+def _continued(session: Session, earlier: Model, model: Model) -> Model:
     """The record of all epochs of partial_fit. No likelihood over all their rows is known."""
     before, now = earlier.record, model.record
     steps = [*before.history[-999:], *(replace(step, iteration=before.n_iter + 1) for step in now.history)]
-    record = replace(now, rows=before.rows + now.rows, n_iter=before.n_iter + 1, history=steps)
+    types = column_types(session.recipe, session.data.source, earlier.settled_types)
+    record = replace(now, rows=before.rows + now.rows, n_iter=before.n_iter + 1, history=steps, column_types=types)
     return replace(model, record=record, likelihood=None)
 
 
@@ -226,4 +234,4 @@ def fit_model(session: Session, earlier: Model | None = None, is_partial: bool =
     model = finished_model(session, problem, outcome, history.steps, message)
     if likelihood is not None:
         model = replace(model, likelihood=likelihood, uncertainty=uncertainty)
-    return _continued(earlier, model) if earlier and is_partial else model
+    return _continued(session, earlier, model) if earlier and is_partial else model

@@ -66,6 +66,7 @@ class Earlier:
     labels: list[Any] | None
     encoding: Encoding | None = None
     classes: Classes | None = None
+    column_types: dict[str, str] | None = None
 
 
 def _sample_row_bytes(recipe: Recipe, data: Dataset) -> float:
