@@ -54,7 +54,12 @@ class Batch:
         return self.count
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "table"}  # Addresses do not travel.
+        return {name: value for name, value in vars(self).items() if name not in ("table", "notes")}
+
+    @lazy
+    def notes(self) -> dict[str, Any]:
+        """What a fold may keep for its next pass. Like the addresses in `table`, it does not travel."""
+        return {}
 
     @property
     def nbytes(self) -> int:
@@ -89,10 +94,17 @@ class Batch:
             sparse = Sparse(
                 sparse.starts[start : stop + 1] - first, sparse.columns[first:last], sparse.values[first:last]
             )
+        return self._at(slice(start, stop), stop - start, sparse)
+
+    def take(self, rows: Array) -> "Batch":
+        """A copy of some rows, likewise."""
+        return self._at(rows, len(rows), None if self.sparse is None else self.sparse[rows])
+
+    def _at(self, rows: slice | Array, count: int, sparse: Sparse | None) -> "Batch":
         vectors = {name: getattr(self, name) for name in ("label", "weight", "offset", "fold", "trials")}
-        cut: dict[str, Any] = {name: values[start:stop] for name, values in vectors.items() if values is not None}
-        numbers, codes = ([array[start:stop] for array in arrays] for arrays in (self.numbers, self.codes))
-        return replace(self, count=stop - start, numbers=numbers, codes=codes, sparse=sparse, group=None, **cut)
+        cut: dict[str, Any] = {name: values[rows] for name, values in vectors.items() if values is not None}
+        numbers, codes = ([array[rows] for array in arrays] for arrays in (self.numbers, self.codes))
+        return replace(self, count=count, numbers=numbers, codes=codes, sparse=sparse, group=None, **cut)
 
 
 def _sparse_terms(encoding: Encoding, rows: Rows) -> Sparse | None:

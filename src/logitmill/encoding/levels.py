@@ -15,6 +15,7 @@ from logitmill.lazy import lazy
 
 # UTF-8 never holds these bytes, so no text is taken for one of them, and they sort last.
 POOLED, MISSING, CROSS = b"\xfd", b"\xfe", b"\xff"
+_NO_SIDES = np.empty(0, np.uint8)
 
 
 def code_type(levels: int) -> type[np.integer[Any]]:
@@ -32,10 +33,10 @@ def recode(codes: Array, lookup: Array) -> Array:
     return out
 
 
-def weigh(codes: Array, levels: int, weight: Array | None) -> Array:
-    """The total weight of each code."""
-    lanes = np.zeros((4 if levels <= 4096 else 1, levels))
-    add_weights(codes, NO_WEIGHTS if weight is None else weight, lanes)
+def weigh(codes: Array, levels: int, weight: Array | None, sides: Array = _NO_SIDES) -> Array:
+    """The total weight of each code. With a side, 0 or 1, for each row, it is of each code and side in turn."""
+    lanes = np.zeros((4 if levels <= 4096 else 1, levels * (2 if len(sides) else 1)))
+    add_weights(codes, sides, NO_WEIGHTS if weight is None else weight, lanes)
     return np.asarray(lanes.sum(axis=0))
 
 
@@ -190,30 +191,43 @@ class KeyIndex:
 
 
 class Tally:
-    """The total weight of each level seen."""
+    """The total weight of each level seen, and its `lean`: that in rows of one side, less that in the others."""
 
-    def __init__(self, keys: Keys, weights: Array) -> None:
+    def __init__(self, keys: Keys, weights: Array, leans: Array | None = None) -> None:
         used = np.flatnonzero(weights)
-        self.keys, self.weights = (keys, weights) if len(used) == len(keys) else (keys.take(used), weights[used])
+        if len(used) < len(keys):
+            keys, weights, leans = keys.take(used), weights[used], None if leans is None else leans[used]
+        self.keys, self.weights, self.leans = keys, weights, leans
         self._index: KeyIndex | None = None
 
     @classmethod
-    def of(cls, column: Coded, weight: Array | None) -> Self:
-        return cls(column.keys, weigh(column.codes, len(column.keys), weight))
+    def of(cls, column: Coded, weight: Array | None, sides: Array | None = None) -> Self:
+        if sides is None:
+            return cls(column.keys, weigh(column.codes, len(column.keys), weight))
+        first, second = weigh(column.codes, len(column.keys), weight, sides).reshape(-1, 2).T
+        return cls(column.keys, first + second, first - second)
 
-    def absorb(self, other: "Tally") -> None:
+    def absorb(self, other: "Tally", sign: int = 1) -> None:
+        """`sign` is -1 if the other's sides are the other way round."""
         vars(self).pop("byte_order", None)
         index = self._indexed()
         numbers = index.add(other.keys)
         self.keys = index.keys
-        if len(self.keys) > len(self.weights):
-            self.weights = np.concatenate([self.weights, np.zeros(len(self.keys) - len(self.weights))])
-        np.add.at(self.weights, numbers, other.weights)
+        self.weights = self._added(self.weights, numbers, other.weights)
+        own, theirs = self.leans, other.leans
+        self.leans = None if own is None or theirs is None else self._added(own, numbers, sign * theirs)
+
+    def _added(self, totals: Array, numbers: Array, values: Array) -> Array:
+        if len(self.keys) > len(totals):
+            totals = np.concatenate([totals, np.zeros(len(self.keys) - len(totals))])
+        np.add.at(totals, numbers, values)
+        return totals
 
     def _indexed(self) -> KeyIndex:
         if self._index is None:  # A dictionary may repeat a value, so even one batch's keys go through it.
             self._index = KeyIndex(Keys.of([]))
-            self.weights = np.bincount(self._index.add(self.keys), self.weights)
+            self.weights = np.bincount(numbers := self._index.add(self.keys), self.weights)
+            self.leans = None if self.leans is None else np.bincount(numbers, self.leans)
             self.keys = self._index.keys
         return self._index
 

@@ -11,10 +11,11 @@ from logitmill.encoding.quantiles import Histogram
 from logitmill.encoding.recipe import Recipe
 from logitmill.encoding.rows import Labels, Rows
 from logitmill.kernels.columns import Array
-from logitmill.kernels.moments import merge_moments, space_out
+from logitmill.kernels.moments import MEAN, PRESENT, find_moments, merge_moments, space_out
 
 # Keys for roles, beside those for inputs. No column has a NUL in its name.
 GROUP, TIME = "\0group", "\0time"
+_MANY_LEVELS = 500
 _SAMPLE_BATCH = 8192  # Rows. Smaller pieces of the sample are joined, as each has a fixed cost.
 
 
@@ -25,6 +26,8 @@ class Findings:
     moments: Array = field(default_factory=lambda: np.empty((0, 6)))
     labels: dict[object, Array] = field(default_factory=dict)  # Each label's rows and weight.
     tallies: dict[str, Tally] = field(default_factory=dict)
+    first_label: object = None  # A lean is a weighted sum over its rows, less that over the others.
+    leans: Array | None = None  # [2, numbers]: of having a value, and of the value. The tallies have the levels'.
     histograms: dict[str, Histogram] = field(default_factory=dict)
     sums: dict[str, Array] = field(default_factory=dict)  # [powers, slots]: weighted sums of 1, and perhaps x and x^2.
     sample: list[Rows] = field(default_factory=list)
@@ -53,6 +56,19 @@ def count_labels(rows: Rows) -> dict[object, Array]:
     for code in counts.nonzero()[0].tolist():
         found[values[code]] = found.get(values[code], 0) + np.array([counts[code], weights[code]])
     return found
+
+
+def _find_leans(rows: Rows, found: Findings) -> Array | None:
+    """Those of the numbers, where there are levels enough to use them. Returns each row's side, for the tallies."""
+    has_many = sum(len(column.keys) for column in rows.coded.values()) > min(_MANY_LEVELS, len(rows) // 8)
+    if not (has_many and isinstance(label := rows.label, Labels) and len(found.labels) <= 2 and rows.offset is None):
+        return None
+    found.first_label, sides = label.values[label.codes[0]], label.codes != label.codes[0]
+    others = find_moments(rows.lines, len(rows), sides * (1.0 if rows.weight is None else rows.weight))
+    every = found.moments[: len(others)]
+    whole, part = (np.array([each[:, PRESENT], each[:, PRESENT] * each[:, MEAN]]) for each in (every, others))
+    found.leans = whole - 2 * part
+    return np.asarray(sides.view(np.uint8))
 
 
 def _spaced(count: int, wanted: int, seed: int) -> Array:
@@ -93,10 +109,11 @@ class Survey:
         if not len(rows):
             return found
         found.moments, found.labels = checked_moments(self.recipe, rows, self.locate, moments), count_labels(rows)
+        sides = _find_leans(rows, found)
         for given in self.recipe.inputs:
             name = given.name
             if given.kind in ("category", "slope"):
-                found.tallies[name] = Tally.of(rows.coded[name], rows.weight)
+                found.tallies[name] = Tally.of(rows.coded[name], rows.weight, sides)
                 if given.kind == "slope":
                     found.tallies |= rows.slope_tallies(name)
             elif given.kind == "hashed":
@@ -128,8 +145,10 @@ class Survey:
             left.labels[value] = left.labels.get(value, 0) + counts
         if len(left.labels) > MAX_CLASSES:
             raise too_many_labels(self.recipe.roles, list(left.labels))
+        sign = 1 if right.first_label == left.first_label else -1
+        left.leans = None if left.leans is None or right.leans is None else left.leans + sign * right.leans
         for name, tally in right.tallies.items():
-            left.tallies[name].absorb(tally)
+            left.tallies[name].absorb(tally, sign)
         for name, histogram in right.histograms.items():
             left.histograms[name] = left.histograms[name].merged(histogram)
         for name, sums in right.sums.items():

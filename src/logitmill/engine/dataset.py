@@ -188,9 +188,10 @@ class Dataset:
         else:
             parallel = self._most_threads >= 2 * min(plan.threads, len(self.shards))
         is_large = shard.rows * self.source.row_bytes > 4 * MIB
-        reading = Reading(plan.reader, parallel and is_large, check_all, is_tight)
+        keeps = self._keeps and not self.is_only_pass
+        reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, keeps and plan.is_roomy)
         items = map(self._bound, map(self.prepare, shard.read(reading)))
-        for item in self.store.keeping(number, shard.rows, items) if self._keeps and not self.is_only_pass else items:
+        for item in self.store.keeping(number, shard.rows, items) if keeps else items:
             reading.check()
             yield item
             del item

@@ -10,14 +10,14 @@ _WORD = 0xFFFFFFFF
 
 
 @kernel
-def add_weights(codes: Array, weights: Array, out: Array) -> None:
-    """Add each row's weight, or 1 if there are none, to out[lane, code].
+def add_weights(codes: Array, sides: Array, weights: Array, out: Array) -> None:
+    """Add each row's weight, or 1 if there are none, to out[lane, code], or with `sides`, to out[lane, code, side].
 
     Rows take turns among the lanes (1 or 4), so that a common level's additions do not queue up.
     """
     last = len(out) - 1
     for i in range(len(codes)):
-        row(out, i & last)[codes[i]] += weights[i] if len(weights) else 1.0
+        row(out, i & last)[2 * codes[i] + sides[i] if len(sides) else codes[i]] += weights[i] if len(weights) else 1.0
 
 
 @kernel

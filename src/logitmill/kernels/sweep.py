@@ -60,7 +60,9 @@ def sweep(
     moments of the dense terms' columns, while they are in cache. Each of these four is skipped if it is empty.
     """
     models, outputs, _ = coef.shape
-    unweighted = table[WEIGHT, STRIDE] == 0 and pointer(table[WEIGHT, ADDRESS], np.float64)[0] == 1.0
+    zero_or_one = table[WEIGHT, STRIDE] == 1 or (  # A weight of one byte is a boolean.
+        table[WEIGHT, STRIDE] == 0 and pointer(table[WEIGHT, ADDRESS], np.float64)[0] == 1.0
+    )
     for first in range(0, rows, TILE):
         # With several outputs, it pays to widen each value once rather than at each use.
         count = next_tile(tile, table, frame, unspecialised(0), first, rows, models * outputs == 1)
@@ -69,7 +71,7 @@ def sweep(
                 weights[split, i] = tile.numbers[WEIGHT, i] * members[split, int(tile.numbers[FOLD, i])]
         for m in range(models):
             weight = row(weights, splits[m]) if len(members) else row(tile.numbers, WEIGHT)
-            loss[m] += tile_loss(tile, count, coef[m], weight, unweighted, work, len(sums) == 0)
+            loss[m] += tile_loss(tile, count, coef[m], weight, zero_or_one, work, len(sums) == 0)
             for k in range(outputs if len(sums) else 0):
                 add_gradient(tile, count, row(work[RESIDUAL], k), row(work[CURVATURE], k), sums[m, k])
             if m == 0 and len(grams.sums) and first // TILE % thinning == 0:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -81,6 +82,11 @@ def usual_parents(poll: tuple[Array, Array], weights: Array, unseen: int) -> Arr
     return np.where(lead >= _CLEAR_LEAD * weights, leader, np.int32(unseen))
 
 
+def breaks(batch: Batch, child: int, parent: int, usual: Array) -> Array:
+    """Which rows have another parent level than their child level's usual one."""
+    return np.asarray(recode(batch.codes[child], usual.astype(batch.codes[parent].dtype)) != batch.codes[parent])
+
+
 @dataclass(frozen=True)
 class Strays:
     """The fold that weighs the rows that break the nesting."""
@@ -92,10 +98,12 @@ class Strays:
     def of(self, batch: Batch) -> list[Array]:
         """For each pair, the weights behind its `Link.strays` and then its `Link.loose`."""
         linked = zip(self.pairs, self.parents, strict=True)
-        broken = {parent: recode(batch.codes[child], usual) != batch.codes[parent] for (child, parent), usual in linked}
+        broken = {parent: breaks(batch, child, parent, usual) for (child, parent), usual in linked}
+        strays = np.flatnonzero(reduce(np.logical_or, broken.values()))
+        broken = {parent: is_broken[strays] for parent, is_broken in broken.items()}
 
         def weighed(column: int, is_counted: Array) -> Array:
-            rows = np.flatnonzero(is_counted)
+            rows = strays[is_counted]
             weights = None if batch.weight is None else batch.weight[rows]
             return weigh(batch.codes[column][rows], self.sizes[column], weights)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from logitmill.kernels.columns import Array
+from logitmill.kernels.quadratic import add_then_dot
 from logitmill.objective.nesting import Link
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
@@ -49,7 +50,9 @@ class _Column:
         return cls(penalty, inverse, share, passed_on, max(passed_on.sum(), 1e-100))
 
     def solve(self, vector: Array) -> Array:
-        return np.asarray(vector * self.inverse + self.share * (self.share @ vector / self.all_passed_on))
+        out = vector * self.inverse
+        add_then_dot(out, self.share @ vector / self.all_passed_on, self.share, out)
+        return np.asarray(out)
 
 
 class _Output:

@@ -53,9 +53,9 @@ class Piece:
 
 
 @contextmanager
-def open_parquet(file: File, mapping: mmap.mmap | None = None, **options: Any) -> Iterator[Any]:
+def open_parquet(file: File, mapping: mmap.mmap | None = None, pool: Any = None, **options: Any) -> Iterator[Any]:
     with file.filesystem.open_input_file(file.path) if mapping is None else pa.BufferReader(mapping) as handle:
-        reader = pq.ParquetReader()
+        reader = pq.ParquetReader(pool)
         # INT96 overflows silently in nanoseconds, and by default a bad checksum goes unnoticed.
         reader.open(handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options)
         yield reader
@@ -263,6 +263,8 @@ def _read_columns(
 
 
 def _read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
+    if reading.is_kept and piece.size.decoded <= MIB * len(names):  # Arrow's own allocator takes twice their size.
+        options = options | {"pool": pa.system_memory_pool()}
     parts = piece.size.decoded / _BYTES_AT_A_TIME if piece.file.is_local else 1
     parts = min(parts, len(names) / 4 / pa.cpu_count()) if reading.parallel else parts
     return _read_columns(piece, options, _column_groups(piece, names, parts), reading, parallel=reading.parallel)

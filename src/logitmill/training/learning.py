@@ -20,6 +20,7 @@ from logitmill.engine.dataset import Dataset
 from logitmill.engine.mixing import window_bytes
 from logitmill.engine.threads import side_by_side
 from logitmill.errors import Error, quietly, warn
+from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS
 from logitmill.kernels.tiles import PITCH
 from logitmill.objective.sums import Sums
@@ -27,6 +28,7 @@ from logitmill.solvers.options import SGD
 from logitmill.sources.base import MIB
 from logitmill.sources.types import width
 from logitmill.training.head_start import Guess, HeadStart, SurveyWithGuess, preview_shards
+from logitmill.training.leans import slot_leans
 from logitmill.training.settings import Settings
 
 _FLOAT32 = pa.float32().id
@@ -50,6 +52,7 @@ class Learned:
     groups: Keys | None
     times: Histogram | None
     head_start: HeadStart | None = None
+    leans: Array | None = None
 
     @property
     def sample_rows(self) -> int:
@@ -241,6 +244,7 @@ def _conclude(found: Findings, recipe: Recipe, data: Dataset, settings: Settings
     numeric = {name for name in schema if name in features.categorical or _holds_numbers(schema[name])}
     groups = found.tallies.pop(GROUP).in_order(False)[0] if GROUP in found.tallies else None
     _sort_levels(found, data.plan.threads)
+    tallies = {} if found.leans is None else dict(found.tallies)
     encoding = learn_encoding(
         recipe,
         found,
@@ -256,8 +260,9 @@ def _conclude(found: Findings, recipe: Recipe, data: Dataset, settings: Settings
             f"The model would have {encoding.n_slots * classes.outputs:,} coefficients, and the limit is "
             f"{MAX_TERMS:,}. Use hashed, min_count or exclude on its largest columns."
         )
-    left_out = tuple(found.left_out.tolist())
-    return Learned(encoding, classes, found.sample, found.rows, weight, left_out, groups, found.histograms.get(TIME))
+    left_out, times = tuple(found.left_out.tolist()), found.histograms.get(TIME)
+    leans = slot_leans(found, tallies, encoding, classes, data.plan.threads) if earlier is None else None
+    return Learned(encoding, classes, found.sample, found.rows, weight, left_out, groups, times, leans=leans)
 
 
 def _holds_numbers(kind: Any) -> bool:

@@ -23,6 +23,7 @@ from logitmill.engine.monitor import monitoring
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.lazy import lazy
+from logitmill.objective.chains import ChainedEvaluation, Chains
 from logitmill.objective.epoch import Epoch
 from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
 from logitmill.outputs import Path, check_writable
@@ -56,6 +57,7 @@ class Session:
     binder: Binder
     began: float
     members: Array = field(default_factory=lambda: NOTHING)  # [splits, folds], in cross-validation.
+    chains: Chains | None = None
 
     @lazy
     def sample(self) -> Held:
@@ -113,7 +115,11 @@ class Session:
             return [self.journal.remember(epoch.key, lambda: epoch.run(mixer))]
         if isinstance(own := questions[0], Evaluation):
             return [self.fold(own, own.key)]
-        evaluation = Evaluation(questions, self.learned.encoding.frame, self.members, gradient)
+        evaluation: Evaluation | ChainedEvaluation
+        if self.chains and gradient and not any(each.hessian for each in questions):
+            evaluation = ChainedEvaluation(self.chains, questions, self.learned.encoding.frame, self.members)
+        else:
+            evaluation = Evaluation(questions, self.learned.encoding.frame, self.members, gradient)
         return evaluation.answers(self.fold(evaluation, lambda: [part for each in questions for part in each.key()]))
 
     def answer_from(self, held: Held, requests: list[Request]) -> list[Sums]:

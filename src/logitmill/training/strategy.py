@@ -14,17 +14,20 @@ from logitmill.engine.dataset import Held
 from logitmill.engine.mixing import window_bytes
 from logitmill.kernels.columns import Array
 from logitmill.lazy import lazy
+from logitmill.objective.chains import MOST_STRAYS, Chains
 from logitmill.objective.nesting import Link, Strays, Vote, nesting_pairs, usual_parents
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Request, Sums
 from logitmill.solvers.curvature import Curvature
 from logitmill.solvers.dense import DenseCurvature, HessianPolicy
 from logitmill.solvers.extrapolation import Reach, extrapolation
+from logitmill.solvers.line_search import landed
 from logitmill.solvers.loop import Goal, Solver, drive
 from logitmill.solvers.newton import LOCAL_MOVE, newton
 from logitmill.solvers.options import SGD
 from logitmill.solvers.plain import is_plain, plain_newton
 from logitmill.solvers.structured import StructuredCurvature
+from logitmill.training.leans import null_sums
 from logitmill.training.learning import sample_size
 from logitmill.training.session import Session
 
@@ -39,6 +42,7 @@ _FEWEST_THINNED_ROWS = 1_500_000
 _TAME_REACH = 8  # Standard deviations.
 _LEAST_PILOT_WORK = 2e7  # Rows times terms squared. Below it, a step on all rows costs little more than Python does.
 _CHEAP_IN_SURVEY = 4  # In passes over memory. Decoding a file again costs about as many.
+_ROWS_PER_SLOT_FOR_CHAINS = 4  # With fewer, handing sums up costs what the look-ups save.
 _COARSER = 16
 _HISTORIES = (8, 3)
 
@@ -120,7 +124,7 @@ class Strategy:
         polls = zip(session.fold(Vote(pairs, sizes), lambda: pairs), pairs, strict=True)
         parents = [usual_parents(poll, weights[child], sizes[parent] - 1) for poll, (child, parent) in polls]
         sums = session.fold(Strays(pairs, sizes, parents), lambda: parents)
-        return [
+        links = [
             Link(
                 child,
                 parent,
@@ -130,6 +134,20 @@ class Strategy:
             )
             for (child, parent), usual, strays, loose in zip(pairs, parents, sums[::2], sums[1::2], strict=True)
         ]
+        self._use_chains(links)
+        return links
+
+    def _use_chains(self, links: list[Link]) -> None:
+        """If they pay, and there is room for a second set of sums, and for each cached batch's stray rows."""
+        session, data = self.session, self.session.data
+        if session.learned.rows < _ROWS_PER_SLOT_FOR_CHAINS * session.learned.encoding.n_slots:
+            return
+        cached = min(data.rows * data.source.row_bytes, data.limit)
+        needs = self.needs + Needs(int(1.5 * MOST_STRAYS * cached), 48 * self._size * self.at_once)
+        chains = Chains.of(links, session.learned.encoding, session.sample.batches)
+        if chains and session.journal.settle("chains", session.fits(needs)):
+            self.needs, session.chains = needs, chains
+            session.reserve(needs, "nested categories")
 
     def curvature(self, problem: Problem, estimate: Callable[[Array], Array] | None, models: int = 1) -> Curvature:
         if self.is_dense:
@@ -222,9 +240,21 @@ class Strategy:
                 if reach:
                     return extrapolation(reach, coef, sums, self._sampled, curvature)
                 return newton(problem, coef, curvature, self.goal, known=sums)
+        if (leans := self.session.learned.leans) is not None and not self.is_dense and not problem.has_kinks:
+            return self._from_leans(problem, leans)
         if self.is_small and is_plain(problem):
             return self._plain_at_first(problem)
         return self.exact_solver(problem, *self.pilot(problem, problem.null_model()))
+
+    def _from_leans(self, problem: Problem, leans: Array) -> Solver:
+        """Leans lose digits in columns with a large offset, so they only propose the first step."""
+        null, sums, curvature = problem.null_model(), null_sums(problem, leans), self.curvature(problem, None)
+        curvature.observe(null, sums)
+        start = landed(problem, null, curvature.step(null, sums.gradient + problem.l2 * null).change)
+        known = yield Request(start, problem.split)
+        curvature.moved(start - null, known.gradient - sums.gradient + problem.l2 * (start - null))
+        del null, sums
+        yield from newton(problem, start, curvature, self.goal, known=known)
 
     def _plain_at_first(self, problem: Problem) -> Solver:
         start = yield from plain_newton(problem, self.goal, self.session.learned.rows)
