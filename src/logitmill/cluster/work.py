@@ -56,4 +56,4 @@ class Pass:
     needs: Needs
     purpose: str  # Of the needs, for a refusal.
     passes_to_come: int
-    is_only_pass: bool
+    is_streaming: bool

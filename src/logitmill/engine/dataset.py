@@ -93,7 +93,8 @@ class Dataset:
         self.binder: Callable[[Rows], Batch] | None = None
         self.passes = 0
         self.expected_passes = 3  # It only bears on what to keep or spill.
-        self.is_only_pass = False
+        self.streamed_passes = 0  # So many keep nothing, as they should be all.
+        self.is_streaming = False
         self.plan = Plan(1, 0, 0, False)
         self._next_file_check = 0.0
         self._exits = ExitStack()
@@ -147,7 +148,7 @@ class Dataset:
         self.store.passes_to_come = abs(self.expected_passes - self.passes)  # A fit that overruns tends to go on.
         self.store.is_rereading = self.passes > 1
         # Touching new memory costs as much as decoding a local file, so that is not kept just in case.
-        self.is_only_pass = self.passes == self.expected_passes == 1 and not self.source.is_remote
+        self.is_streaming = self.passes <= self.streamed_passes and not self.source.is_remote
         self.monitor.begin(f"pass {self.passes}", self.rows)
         if self.passes > 1 and not self.source.is_remote and (began := time.perf_counter()) >= self._next_file_check:
             for file in getattr(self.source, "files", ()):
@@ -188,7 +189,7 @@ class Dataset:
         else:
             parallel = self._most_threads >= 2 * min(plan.threads, len(self.shards))
         is_large = shard.rows * self.source.row_bytes > 4 * MIB
-        keeps = self._keeps and not self.is_only_pass
+        keeps = self._keeps and not self.is_streaming
         reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, keeps and plan.is_roomy)
         items = map(self._bound, map(self.prepare, shard.read(reading)))
         for item in self.store.keeping(number, shard.rows, items) if keeps else items:
@@ -199,6 +200,8 @@ class Dataset:
     def items(self, number: int, check: Check) -> Iterator[Any]:
         """One shard's batches, from wherever they are."""
         entries = self.store.shards.get(number)
+        if entries is not None and self.is_streaming:
+            self.store.forget(number)
         items = self._read(number, check) if entries is None else map(self.load, entries)
         for item in items:
             check()
@@ -226,7 +229,7 @@ class Dataset:
         if only is None and len(self.shards) == 1 and self.rows <= self.batch_rows:  # There is nothing to share out.
             return merged(fold, map(fold.of, self.items(0, lambda: None)), watch)  # type: ignore[return-value]
         numbers, done = range(len(self.shards)) if only is None else only, {}
-        if (self.is_only_pass or only is not None) and not self.source.is_remote:
+        if (self.is_streaming or only is not None) and not self.source.is_remote:
             held = [number for number in numbers if number in self.store.shards]
             if len(held) < len(numbers):  # Those in memory go first, and leave it to the others.
                 done = dict(self._fold_shards(fold, watch, held))
@@ -256,7 +259,7 @@ class Dataset:
         numbers = range(len(self.shards)) if order is None else order
         tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
         threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
-        return in_order(tasks, threads, SCAN_DEPTH, ahead=threads // 2 * 2 * (not self._is_tight))
+        return in_order(tasks, threads, SCAN_DEPTH, ahead=threads // 2 * 2 * (not self._is_tight and not self.is_streaming))
 
 
 def _by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:

@@ -1,6 +1,6 @@
 """Shuffle for SGD within the memory limit, so that sorted data trains as well as shuffled data."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -9,6 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from logitmill.encoding.batch import Batch
+from logitmill.encoding.rows import Rows
 from logitmill.engine.budget import PACKED_SLACK
 from logitmill.engine.dataset import Dataset
 from logitmill.engine.journal import Journal
@@ -47,6 +48,23 @@ def _compact(batch: Batch) -> Batch:
         blocks = list(run)
         numbers += [np.array(blocks).T] if dimensions == 1 else blocks
     return replace(batch, numbers=numbers)
+
+
+class Stream:
+    """Shuffles only the shards, and the rows within each batch, so it holds nothing. Rows are not yet bound."""
+
+    def __init__(self, data: Dataset, binder: Callable[[Rows], Batch], first: list[int]) -> None:
+        """The `first` shards may be in memory, and then leave it to the others."""
+        self._data, self._binder, self._first = data, binder, first
+
+    def shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round, None, None]:
+        others = [number for number in random.permutation(len(self._data.shards)).tolist() if number not in self._first]
+        with closing(
+            self._data.scan(lambda rows: [self._binder(rows)] if len(rows) else [], self._first + others)
+        ) as scan:
+            for batches in filter(None, scan):
+                yield from _shuffled_runs(batches, run_length, random)
+                del batches
 
 
 class Mixer:

@@ -68,10 +68,11 @@ class Store:
         entries = self.shards.get(number, [])
         for entry in reversed(entries):
             if self._used > self._room and entry.cost and not self._file(entry, entry.item):
-                self.shards.pop(number, None)
-                for dropped in entries:
-                    self._charge(dropped, 0)
-                return
+                return self.forget(number)
+
+    def forget(self, number: int) -> None:
+        for entry in self.shards.pop(number, []):
+            self._charge(entry, 0)
 
     def _cost(self, item: Any) -> int:
         slack = PACKED_SLACK if self._packs or self._is_resident else ARROW_SLACK

@@ -9,7 +9,8 @@ import numpy as np
 from logitmill.encoding.features import Features
 from logitmill.errors import Error
 from logitmill.estimators.fitted import Fitted
-from logitmill.fitting.fit import fit_model, guess_from_preview
+from logitmill.fitting.fit import fit_model
+from logitmill.fitting.guesses import guesser
 from logitmill.inference.limits import check_roles
 from logitmill.model.file import load_model
 from logitmill.model.parts import Model
@@ -140,8 +141,7 @@ class LogisticRegression(Fitted):
         settings, roles = self._settings(), training_roles(given)
         check_roles(settings, roles)
         earlier = getattr(self, "_model", None) if settings.warm_start else None
-        is_afresh = earlier is None and settings.solver is None and not settings.firth
-        guess = guess_from_preview if is_afresh else None
+        guess = guesser(settings) if earlier is None else None
         with training(settings, X, roles, filter, output=output, guess=guess) as session:
             self._adopt(fit_model(session, earlier), session.data.source.paths)
         return self

@@ -25,15 +25,13 @@ from logitmill.solvers.descent import scaled_descent, textbook_descent
 from logitmill.solvers.loop import Outcome, Point, Solver, Status, drive
 from logitmill.solvers.newton import newton
 from logitmill.solvers.options import GD, SGD
-from logitmill.solvers.stochastic import Course, stochastic_descent
+from logitmill.solvers.stochastic import Course, stochastic_descent, unless_converged
 from logitmill.sources.inputs import column_types
-from logitmill.training.head_start import Guess, preview_shards
 from logitmill.training.session import Session
 from logitmill.training.strategy import Strategy
 
 # Another pass of the solver costs far less than finding the errors twice, which a looser optimum would need.
 _TOL_FOR_ERRORS = 2e-4
-_PREVIEW_THINNING = 16
 
 
 def problem_of(session: Session, alpha: float) -> Problem:
@@ -68,26 +66,6 @@ def _carried_over(earlier: Model, problem: Problem) -> Array | None:
     return start
 
 
-def guess_from_preview(preview: Session) -> Guess:
-    """One step from the sample's optimum towards that of all the preview's shards, under their share of the penalty."""
-    strategy, data = Strategy(preview), preview.data
-    sampled, others = preview_shards(preview.recipe, data, preview.settings)
-    problem = problem_of(preview, preview.settings.alpha * data.share_of(sampled))
-    coef, hessian = strategy.pilot(problem, problem.null_model())
-    if hessian is None:
-        return Guess(preview.binder, coef)
-    guess = Guess(preview.binder, coef, "float64", _PREVIEW_THINNING)
-    sums, share = guess.sums(data.fold(guess, only=sorted(sampled + others))), data.share_of(sampled + others)
-    if sums.hessian is None or not (np.isfinite(sums.loss) and np.isfinite(sums.hessian).all()):
-        return Guess(preview.binder, coef)
-    problem, hessian = problem.scaled(share / data.share_of(sampled)), sums.hessian
-    curvature = strategy.curvature(problem, lambda _: hessian)
-    curvature.observe(coef, replace(sums, hessian=None))
-    coef = problem.clipped(coef + curvature.step(coef, sums.gradient + problem.l2 * coef).change)
-    is_last = strategy.expects_one_pass(problem, hessian, sums.loss, share)
-    return Guess(preview.binder, coef, "float32" if is_last else None)
-
-
 def _solver(strategy: Strategy, problem: Problem, start: Array | None, earlier_rows: int, epochs: int) -> Solver:
     session, goal = strategy.session, strategy.goal
     options, learned = session.settings.solver, session.learned
@@ -104,7 +82,10 @@ def _solver(strategy: Strategy, problem: Problem, start: Array | None, earlier_r
             return scaled_descent(problem, start, strategy.gauge(problem), goal)
         return textbook_descent(problem, start, options.learning_rate, strategy.gauge(problem), goal)
     course = Course(learned.rows, learned.weight, epochs, session.settings.random_state, earlier_rows)
-    return stochastic_descent(problem, start, options, course, strategy.dense_gram, strategy.gauge(problem), goal)
+    solver = stochastic_descent(problem, start, options, course, strategy.dense_gram, strategy.gauge(problem), goal)
+    if (ahead := learned.head_start) is None or (problem.clipped(ahead.coef) != ahead.coef).any():
+        return solver
+    return unless_converged(solver, problem, ahead.coef, ahead.sums, options, strategy.gauge(problem), goal)
 
 
 def conventional(problem: Problem, coef: Array) -> Array:

@@ -76,6 +76,7 @@ def _dot_columns(tile: Tile, kind: int, dtype: Any, count: int, residual: Pointe
 # cache, and with one, the additions to a common level wait for each other.
 
 _ROWS_AHEAD = 12  # Within a tile's padding.
+_CACHED_SUMS = 20_000  # So few stay in cache, and prefetching them only costs time.
 
 
 @inlined
@@ -114,11 +115,14 @@ def _sum_by_level(tile: Tile, count: int, residual: Pointer, curvature: Pointer,
     for column in range(singles, len(tile.slots), GROUP):
         slots = row(tile.slots, column)
         following = _slots(slots, 0)
+        # The next group's slots show about how many this one has.
+        is_large = column + GROUP == len(tile.slots) or width * (slots[GROUP * PITCH] - slots[0]) > _CACHED_SUMS
         for i in range(count):
             # A load waits for the addresses of earlier stores, so slots are read a row ahead.
             (a, b, c, d), following, r, h = following, _slots(slots, i + 1), residual[i], curvature[i]
-            for k in range(GROUP):
-                prefetch(sums, width * slots[k * PITCH + i + _ROWS_AHEAD])
+            if is_large:
+                for k in range(GROUP):
+                    prefetch(sums, width * slots[k * PITCH + i + _ROWS_AHEAD])
             _add_to(sums, width, a, r, h)
             _add_to(sums, width, b, r, h)
             _add_to(sums, width, c, r, h)

@@ -1,13 +1,12 @@
 """One epoch of stochastic descent over the data."""
 
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from logitmill.engine.mixing import Mixer, Round
+from logitmill.engine.mixing import Mixer, Stream
 from logitmill.kernels.columns import Array
 from logitmill.kernels.loss import new_work
 from logitmill.kernels.stochastic import Descent, Rule, descend
@@ -27,12 +26,12 @@ class Epoch:
     def key(self) -> list[Any]:
         return [*self.rule, self.state.coef, self.state.counters, self.run_length, self.seed]
 
-    def run(self, mixer: Mixer) -> list[Array]:
+    def run(self, mixer: Mixer | Stream) -> list[Array]:
         """The fields of the state afterwards."""
-        rounds: Generator[Round, None, None]
-        rounds = (
-            mixer.shuffled(self.run_length, np.random.default_rng(self.seed)) if self.run_length else mixer.in_order()
-        )
+        if isinstance(mixer, Mixer) and not self.run_length:
+            rounds = mixer.in_order()
+        else:
+            rounds = mixer.shuffled(self.run_length, np.random.default_rng(self.seed))
         work, pending = new_work(len(self.state.coef)), None
         with closing(rounds):
             for batches, runs in rounds:

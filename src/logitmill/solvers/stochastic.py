@@ -11,7 +11,7 @@ from logitmill.kernels.stochastic import AVERAGED, LOSS, STEPS, Descent, Rule, n
 from logitmill.kernels.tiles import CENTRE
 from logitmill.objective.epoch import Epoch
 from logitmill.objective.problem import Problem
-from logitmill.objective.sums import Request
+from logitmill.objective.sums import Request, Sums
 from logitmill.solvers.descent import Gauge
 from logitmill.solvers.loop import Goal, Point, Solver, Status
 from logitmill.solvers.options import SGD
@@ -57,6 +57,21 @@ def _automatic_rate(problem: Problem, batch_size: int, gram: Array | None) -> tu
     largest, trace = largest + (shares**1.5).sum() + bool(len(shares)), trace + np.sqrt(shares).sum()
     steepest_loss = 0.25 if problem.classes.outputs == 1 else 0.5
     return 1 / (steepest_loss * (largest + 4 * trace / batch_size)), scale
+
+
+def _has_converged(distance: float, value: float, options: SGD, goal: Goal) -> bool:
+    return distance <= goal.promised(value) or distance**2 / 2 <= options.early_stopping * value
+
+
+def unless_converged(
+    solver: Solver, problem: Problem, coef: Array, sums: Sums, options: SGD, gauge: Gauge, goal: Goal
+) -> Solver:
+    """End at the result of an epoch that has been run already, or else drop that and run `solver`."""
+    value, distance = sums.loss + problem.penalty(coef), gauge(coef, sums, True)
+    if _has_converged(distance, value, options, goal):
+        yield Point(problem.null_model(), math.nan)
+        yield Point(coef, value, distance, Status.CONVERGED)
+    yield from solver
 
 
 def stochastic_descent(
@@ -124,7 +139,7 @@ def stochastic_descent(
         sums = yield Request(coef)
         value = sums.loss * problem.weight / course.weight + problem.penalty(coef)
         distance = gauge(coef, sums, True) if goal.tol else math.nan
-        is_done = distance <= goal.promised(value) or distance**2 / 2 <= options.early_stopping * value
+        is_done = _has_converged(distance, value, options, goal)
         at_zero = problem.weight * math.log(len(problem.classes.values))
         if_stopped = (
             Status.DIVERGED

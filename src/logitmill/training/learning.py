@@ -172,7 +172,7 @@ def learn(
     data: Dataset,
     settings: Settings,
     earlier: Earlier | None,
-    guess_from: Callable[[Learned], Guess] | None,
+    guess_from: Callable[[Learned], Guess | None] | None,
 ) -> Learned:
     """`guess_from` fits a sample of a few shards, for a head start."""
     if not data.rows:
@@ -194,13 +194,15 @@ def learn(
     if guess is None:
         return _conclude(data.fold(survey, _LevelWatch(recipe, data)), recipe, data, settings, earlier)
     if guess.hessian is not None:
-        data.expected_passes = 1
+        data.expected_passes = data.streamed_passes = 1
     found = data.fold(SurveyWithGuess(survey, guess), _LevelWatch(recipe, data))
     learned = _conclude(found, recipe, data, settings, earlier)
     return replace(learned, head_start=guess.settled(found.riding, learned.encoding, learned.classes))
 
 
-def _guess(survey: Survey, data: Dataset, settings: Settings, guess_from: Callable[[Learned], Guess]) -> Guess | None:
+def _guess(
+    survey: Survey, data: Dataset, settings: Settings, guess_from: Callable[[Learned], Guess | None]
+) -> Guess | None:
     if not (numbers := preview_shards(survey.recipe, data, settings)[0]):
         return None
     share = _PREVIEW_SAMPLE * survey.sample_share / data.share_of(numbers)

@@ -150,7 +150,7 @@ def training(
     earlier: Earlier | None = None,
     identity: dict[str, str] | None = None,
     output: Path | None = None,
-    guess: Callable[[Session], Guess] | None = None,
+    guess: Callable[[Session], Guess | None] | None = None,
 ) -> Iterator[Session]:
     """`identity` adds to the settings that a checkpoint must share. `output` is checked against the inputs.
 
@@ -198,7 +198,7 @@ def training(
         stack.enter_context(closing(data))
         data.expected_passes = expected_passes(recipe, data, settings)
 
-        def guess_from(preview: Learned) -> Guess:
+        def guess_from(preview: Learned) -> Guess | None:
             assert guess is not None
             binder = Binder(preview.encoding, preview.classes, roles)
             return guess(Session(settings, recipe, data, Journal(), preview, binder, began))
