@@ -16,7 +16,7 @@ _THREAD_BASE = 6 * MIB
 ARROW_SLACK = 2  # Arrow's allocator may take this many times the size of what it holds.
 PACKED_SLACK = 1.03
 
-_BATCH_BYTES, _LARGEST_BATCH = 16 * MIB, 128 * MIB
+_BATCH_BYTES, _LARGEST_BATCH = 32 * MIB, 128 * MIB
 _SHARE_OF_LIMIT = 8  # A batch, and the sample, each get at most this fraction.
 _MARGIN = 0.08  # Of the limit: only the leanest plan counts on it.
 _LARGEST_WHOLE_READ = 256 * MIB

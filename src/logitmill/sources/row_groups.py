@@ -28,6 +28,7 @@ from logitmill.sources.spool import Spool, packed
 
 _BYTES_AT_A_TIME = 2 * MIB  # Decoding a few columns at a time keeps their pages in cache.
 _REMOTE_BYTES_AT_A_TIME = 8 * MIB
+_LOOKS, _UNWATCHED_BYTES = 7, 12 * MIB  # A whole read looks at its memory at least so often, or after so much.
 _WORTH_MAPPING = 4 * MIB
 _SPILLED_PAGES = 6 * MIB
 _READ_BUFFER = 64 * 1024
@@ -245,8 +246,9 @@ def _read_columns(
     reading: Reading,
     keep: Callable[[Columns], Columns] = dict,
     parallel: bool = False,
+    unwatched: int = 1,
 ) -> Columns:
-    """Each group of leaves in turn, whole."""
+    """Each group of leaves in turn, whole. Memory is looked at after every `unwatched` groups."""
     columns: Columns = {}
     file, is_short_of_memory = piece.file, reading.is_tight or piece.size.stored > 2 * reading.memory
     mapping_if_safe: AbstractContextManager[mmap.mmap | None] = nullcontext()
@@ -254,9 +256,10 @@ def _read_columns(
         last_chunk = options["metadata"].row_group(piece.groups[-1]).column(groups[-1][-1])
         mapping_if_safe = mapped(file.path, last_chunk.data_page_offset)
     with mapping_if_safe as mapping, open_parquet(file, mapping, pre_buffer=not file.is_local, **options) as reader:
-        for leaves in groups:
+        for first in range(0, len(groups), unwatched):
             reading.check()
-            columns |= keep(_columns(reader.read_row_groups(piece.groups, leaves, use_threads=parallel)))
+            for leaves in groups[first : first + unwatched]:
+                columns |= keep(_columns(reader.read_row_groups(piece.groups, leaves, use_threads=parallel)))
             if mapping is not None and is_short_of_memory:  # Mapped pages count as resident.
                 mapping.madvise(mmap.MADV_DONTNEED)
     return columns
@@ -267,7 +270,9 @@ def _read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading
         options = options | {"pool": pa.system_memory_pool()}
     parts = piece.size.decoded / _BYTES_AT_A_TIME if piece.file.is_local else 1
     parts = min(parts, len(names) / 4 / pa.cpu_count()) if reading.parallel else parts
-    return _read_columns(piece, options, _column_groups(piece, names, parts), reading, parallel=reading.parallel)
+    groups = _column_groups(piece, names, parts)
+    unwatched = min(len(groups) // _LOOKS, _UNWATCHED_BYTES * len(groups) // (piece.size.stored + 1))
+    return _read_columns(piece, options, groups, reading, parallel=reading.parallel, unwatched=max(unwatched, 1))
 
 
 def _read_spilled(piece: Piece, reader: Any, names: list[str], step: int, reading: Reading) -> Iterator[Columns]:
