@@ -17,18 +17,20 @@ def new_work(outputs: int) -> Array:
 
 
 @inlined
-def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work: Array, keeps: bool) -> float:
+def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work: Array, scores: bool) -> float:
     """max(m, 0) - y m + log(1 + exp(-|m|)), which overflows nowhere and is exact in both tails."""
     margin, residual, curvature = row(work[MARGIN], 0), row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
     negative, positive = row(work[PROBABILITY], 0), row(work[PROBABILITY], 1)
     label, loss, growth = row(tile.numbers, LABEL), splat(0.0), splat(0.0)
     for i in range(0, count, LANES):
         store(residual, i, exp_nonpositive(minus_abs(load(margin, i))))
-    for i in range(0, count if keeps else 0, LANES):
-        m, likely = load(margin, i), 1.0 / (load(residual, i) + 1.0)
-        unlikely = load(residual, i) * likely
-        store(positive, i, if_less(m, 0.0, unlikely, likely))
-        store(negative, i, if_less(m, 0.0, likely, unlikely))
+    if scores:
+        for i in range(0, count, LANES):
+            m, likely = load(margin, i), 1.0 / (load(residual, i) + 1.0)
+            unlikely = load(residual, i) * likely
+            store(positive, i, if_less(m, 0.0, unlikely, likely))
+            store(negative, i, if_less(m, 0.0, likely, unlikely))
+        return 0.0
     for i in range(0, 0 if zero_or_one else count, LANES):
         loss = fma(log1p_nonnegative(load(residual, i)), load(weight, i), loss)
     for i in range(0, count, LANES):
@@ -72,14 +74,14 @@ def _softmax(label: Pointer, weight: Pointer, classes: int, count: int, work: Ar
 
 @routine
 def tile_loss(
-    tile: Tile, count: int, coef: Array, weight: Pointer, zero_or_one: bool, work: Array, keeps: bool
+    tile: Tile, count: int, coef: Array, weight: Pointer, zero_or_one: bool, work: Array, scores: bool
 ) -> float:
     """The weighted loss of one model, coef[outputs, slots], on a tile. Fills `work`.
 
-    `keeps` is for scoring: it asks for a binary model's probabilities too, and says that no gradient follows.
+    With `scores`, a binary model gives its probabilities, and neither the loss nor its derivatives.
     """
     for k in range(len(coef)):
-        find_margins(tile, count, row(coef, k), row(work[MARGIN], k), keeps)
+        find_margins(tile, count, row(coef, k), row(work[MARGIN], k), scores)
     if len(coef) == 1:
-        return _bernoulli(tile, weight, zero_or_one, count, work, keeps)
+        return _bernoulli(tile, weight, zero_or_one, count, work, scores)
     return _softmax(row(tile.numbers, LABEL), weight, len(coef), count, work)

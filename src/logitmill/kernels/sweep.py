@@ -55,8 +55,8 @@ def sweep(
 
     coef is [models, outputs, slots], and sums is that by 1 or 2, as `add_gradient` fills it. If there
     are `members`, model m sees the rows whose fold f has members[splits[m], f] = 1, and `weights`
-    has a row for each split. `out` gets each row's values from one plane of the work array, for the
-    first model, and `grams` gets that model's Hessian from one tile in `thinning`. `moments` gets the unweighted
+    has a row for each split. `out` gets each row's values from one plane of the work array, in place
+    of the first model's sums, and `grams` gets that model's Hessian from one tile in `thinning`. `moments` gets the unweighted
     moments of the dense terms' columns, while they are in cache. Each of these four is skipped if it is empty.
     """
     models, outputs, _ = coef.shape
@@ -71,7 +71,7 @@ def sweep(
                 weights[split, i] = tile.numbers[WEIGHT, i] * members[split, int(tile.numbers[FOLD, i])]
         for m in range(models):
             weight = row(weights, splits[m]) if len(members) else row(tile.numbers, WEIGHT)
-            loss[m] += tile_loss(tile, count, coef[m], weight, zero_or_one, work, len(sums) == 0)
+            loss[m] += tile_loss(tile, count, coef[m], weight, zero_or_one, work, len(out) > 0)
             for k in range(outputs if len(sums) else 0):
                 add_gradient(tile, count, row(work[RESIDUAL], k), row(work[CURVATURE], k), sums[m, k])
             if m == 0 and len(grams.sums) and first // TILE % thinning == 0:

@@ -129,8 +129,9 @@ class Encoder:
             if isinstance(block, Category):
                 name = block.input.name
                 codes = coded[name] if name in coded else block.encode(rows)
-                found["unseen", name] = int(np.count_nonzero(codes == block.size - 1))
-        return +found
+                if codes.max() == block.size - 1:
+                    found["unseen", name] = int(np.count_nonzero(codes == block.size - 1))
+        return found
 
 
 def warn_of_surprises(found: Counter[tuple[str, str]]) -> None:
