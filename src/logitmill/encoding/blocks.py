@@ -115,6 +115,8 @@ class Category(Levels):
 
     def codes_of(self, keys: Keys) -> Array:
         numbers = self._index.find(keys)
+        if not len(self.pooled_weights):  # Without a sign, -1 is the largest.
+            return np.asarray(np.minimum(numbers.view(np.uint64), len(self.weights)).view(np.int64))
         return np.where(numbers < 0, len(self.weights), np.minimum(numbers, len(self.weights) - 1))
 
     def encode(self, rows: Rows) -> Array:

@@ -15,6 +15,8 @@ from logitmill.lazy import lazy
 
 # UTF-8 never holds these bytes, so no text is taken for one of them, and they sort last.
 POOLED, MISSING, CROSS = b"\xfd", b"\xfe", b"\xff"
+_OFFSET_TYPES = {kind.id: np.dtype("i4") for kind in (pa.string(), pa.binary())}
+_OFFSET_TYPES |= {kind.id: np.dtype("i8") for kind in (pa.large_string(), pa.large_binary())}
 _NO_SIDES = np.empty(0, np.uint8)
 
 
@@ -55,11 +57,13 @@ class Keys:
     @classmethod
     def from_arrow(cls, values: pa.Array) -> Self:
         """Values other than text are keyed as Arrow prints them, so 7 and 7.0 are both "7"."""
-        if not (arrow.is_text(values.type) or arrow.is_bytes(values.type)):
-            values = values.cast(pa.large_string())
-        _, offsets, data = (values := values.cast(pa.large_binary())).buffers()
-        ends = np.frombuffer(offsets or bytes(8), np.int64, len(values) + 1, 8 * values.offset)
-        return cls(ends - ends[0], np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]].copy())
+        if values.type.id not in _OFFSET_TYPES:
+            values = values.cast(pa.large_binary() if arrow.is_bytes(values.type) else pa.large_string())
+        (_, offsets, data), kind = values.buffers(), _OFFSET_TYPES[values.type.id]
+        ends = np.frombuffer(offsets or bytes(8), kind, len(values) + 1, kind.itemsize * values.offset)
+        return cls(
+            np.subtract(ends, ends[0], dtype=np.int64), np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]].copy()
+        )
 
     @classmethod
     def concat(cls, parts: Sequence["Keys"]) -> Self:

@@ -259,7 +259,9 @@ class Dataset:
         numbers = range(len(self.shards)) if order is None else order
         tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
         threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
-        return in_order(tasks, threads, SCAN_DEPTH, ahead=threads // 2 * 2 * (not self._is_tight and not self.is_streaming))
+        return in_order(
+            tasks, threads, SCAN_DEPTH, ahead=threads // 2 * 2 * (not self._is_tight and not self.is_streaming)
+        )
 
 
 def _by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:

@@ -53,11 +53,11 @@ def sweep(
 ) -> None:
     """Add the loss and the gradient of each model over a batch.
 
-    coef is [models, outputs, slots], and sums is that by 1 or 2, as `add_gradient` fills it. If there
-    are `members`, model m sees the rows whose fold f has members[splits[m], f] = 1, and `weights`
-    has a row for each split. `out` gets each row's values from one plane of the work array, in place
-    of the first model's sums, and `grams` gets that model's Hessian from one tile in `thinning`. `moments` gets the unweighted
-    moments of the dense terms' columns, while they are in cache. Each of these four is skipped if it is empty.
+    coef is [models, outputs, slots], and sums is that by 1 or 2, as `add_gradient` fills it. If there are `members`,
+    model m sees the rows whose fold f has members[splits[m], f] = 1, and `weights` has a row for each split. `out`
+    gets each row's values from one plane of the work array for the first model, and the loss is then void. `grams`
+    gets that model's Hessian from one tile in `thinning`. `moments` gets the unweighted moments of the dense terms'
+    columns, while they are in cache. Each of these four is skipped if it is empty.
     """
     models, outputs, _ = coef.shape
     zero_or_one = table[WEIGHT, STRIDE] == 1 or (  # A weight of one byte is a boolean.

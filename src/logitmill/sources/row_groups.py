@@ -35,6 +35,7 @@ _READ_BUFFER = 64 * 1024
 _COLUMN_OVERHEAD = 1000  # The objects around one array.
 _OPEN_COLUMN = 80 * 1024  # The smaller buffers of one column's reader.
 _PIECES_AT_A_TIME = 32
+_CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _WAYS = ("whole", "staged", "paged", "spilled")  # From the fastest.
 
 Columns = dict[str, pa.ChunkedArray]
@@ -166,9 +167,7 @@ class ParquetShard:
                     rows = min(step, piece.size.rows - given * step)
                     for name, kind in self._unlike_schema[piece.layout].items():
                         column = partitions.key_column(keys[name], kind, rows) if name in keys else columns[name]
-                        columns[name] = (
-                            column if column.type == kind and types.width(kind) else types.conform(column, kind)
-                        )
+                        columns[name] = column if self._is_usable(column, kind) else types.conform(column, kind)
                         del column
                     given, delays = given + 1, iter(RETRY_DELAYS)
                     yield columns
@@ -184,6 +183,12 @@ class ParquetShard:
                 for _ in range(int(delay * 10)):
                     reading.check()
                     time.sleep(0.1)
+
+    def _is_usable(self, column: pa.ChunkedArray, kind: pa.DataType) -> bool:
+        """As it was read. Text needs its widest type only to be joined."""
+        if column.type == _CODED_TEXT and kind == pa.string():
+            return len(self.pieces) == 1 and column.num_chunks == 1
+        return column.type == kind and bool(types.width(kind))
 
     def _dictionary_leaves(self, piece: Piece, footer: Any, names: Sequence[str]) -> list[int]:
         """The choice sets the order of a batch's levels, so it must not depend on the way of reading."""
