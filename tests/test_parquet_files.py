@@ -34,9 +34,10 @@ def margins(model, data):
         return model.decision_function(data)
 
 
-def numbers_read(data, name):
+def numbers_read(data, name, is_time):
     """Trained on -1 and 1, a model's margin is its slope times the value, and 0 for a gap."""
-    model = LogisticRegression(fit_intercept=False).fit(pa.table({name: [-1, 1]}), [0, 1])
+    column = pa.array([-1, 1], pa.date32() if is_time else None)
+    model = LogisticRegression(fit_intercept=False).fit(pa.table({name: column}), [0, 1])
     return margins(model, data) / model.coef_[0, 0]
 
 
@@ -63,14 +64,15 @@ def test_each_column_gives_what_pyarrow_reads(path):
             assert_levels_read(path, name, column)
         else:
             expected = np.nan_to_num([as_number(value) for value in column.to_pylist()])
-            np.testing.assert_allclose(numbers_read(path, name), expected, rtol=1e-12, atol=1e-12, err_msg=name)
+            found = numbers_read(path, name, pa.types.is_temporal(column.type))
+            np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-12, err_msg=name)
 
 
 def test_int96_never_overflows_silently():
     """Row 2 is in the year 9999, beyond nanoseconds. Row 5 overflowed when Spark wrote it."""
     path = FOLDER / "parquet-testing/int96_from_spark.parquet"
     with pytest.raises(Error, match=r"row 5 of .*column 'a'.*overflowed"):
-        numbers_read(path, "a")
+        numbers_read(path, "a", is_time=True)
     # With one row of each class, the margin is zero half way between them.
     model = LogisticRegression(alpha=1e12).fit(path, [0, 0, 1, 0, 0, 0], [0, 1, 1, 0, 0, 0])
     middle = (as_number(datetime(2024, 1, 1, 1)) + as_number(datetime(9999, 12, 31, 3))) / 2

@@ -53,7 +53,7 @@ def check(data, X, y, alpha=1.0, may_warn=False):
         warnings.simplefilter("always")
         model = LogisticRegression(alpha=alpha).fit(data, y)
     if may_warn and not model.converged_:
-        assert [each.category for each in caught] == [ConvergenceWarning]
+        assert [isinstance(each.message, ConvergenceWarning) for each in caught] == [True]
         assert "far beyond their usual ones: 'x0', 'x1'." in str(caught[0].message)
         return
     assert model.converged_ and not caught
@@ -70,6 +70,14 @@ def check(data, X, y, alpha=1.0, may_warn=False):
 def test_vast_values_in_two_columns(far, labels, alpha):
     X, y = spoiled(1000, 5, far, labels)
     check(X, X, y, alpha, may_warn=far > SENTINEL)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.6])
+@pytest.mark.parametrize("far", [SENTINEL, -1e13, 1e20])
+def test_vast_values_in_many_rows(far, share):
+    X, y = draw(2000, 4)
+    X[np.random.default_rng(1).random(len(y)) < share, :2] = far
+    check(X, X, y, may_warn=far != SENTINEL)
 
 
 @pytest.mark.parametrize(("rows", "columns", "labels"), [(250_000, 5, [0, 1, 1, 0, 1]), (12_000, 110, [0])])

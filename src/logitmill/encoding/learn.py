@@ -22,6 +22,7 @@ from logitmill.kernels.moments import GAPS, HIGHEST, LOWEST, MEAN, PRESENT, merg
 
 _NONE = np.empty(0, np.int64)
 _PROBE_ROWS = 64
+_APART = 1e6  # Times the range of the other values.
 
 
 def key_of(level: Any) -> bytes:
@@ -135,12 +136,23 @@ def _with_references(blocks: list[Block], features: Features, unpenalized: set[s
     return result
 
 
+def _without_sentinels(ordered: Array) -> Array:
+    """Sorted columns, less a lowest or highest value that stands far apart from the others, however often it comes."""
+    for end in (np.fmin.reduce(ordered), np.fmax.reduce(ordered)):
+        others = np.where(ordered == end, np.nan, ordered)
+        spread, gap = np.fmax.reduce(others) - np.fmin.reduce(others), np.fmin.reduce(np.abs(others - end))
+        ordered = np.where((spread > 0) & (gap > _APART * spread), others, ordered)
+    return np.sort(ordered, axis=0)
+
+
 def _typical_range(sample: Sequence[Rows]) -> tuple[Array, Array]:
     """Rough 5% and 95% points of each number, from a few rows. NaN where they are not known."""
     pieces = sample[:: -(-len(sample) // _PROBE_ROWS)]
     each = max(_PROBE_ROWS // len(pieces), 1)
     probes = [piece.matrix(np.arange(0, len(piece), -(-len(piece) // each))) for piece in pieces]
     ordered = np.sort(np.concatenate(probes), axis=0).astype(np.float64)
+    if np.count_nonzero(np.abs(ordered) > _APART):
+        ordered = _without_sentinels(ordered)
     if len(ordered) > 4 and not np.count_nonzero(np.isnan(ordered[-1])):
         return ordered[len(ordered) // 20 + 1], ordered[-2 - len(ordered) // 20]
     count, columns = (ordered == ordered).sum(axis=0), np.arange(ordered.shape[1])
