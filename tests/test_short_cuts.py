@@ -1,5 +1,7 @@
 """What saves a pass, or part of one, gives the sums and the model of the plain way."""
 
+import weakref
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,11 +9,12 @@ import pytest
 from scipy.special import expit
 
 from logitmill import SGD, Features, LogisticRegression, LogisticRegressionCV
+from logitmill.encoding.batch import Binder
 from logitmill.objective import chains
 from logitmill.solvers import plain
 from logitmill.training import strategy
 from tests.reference import draw, fitted, newton
-from tests.streaming import bits
+from tests.streaming import bits, make_table, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::logitmill.DataWarning")
 
@@ -145,3 +148,20 @@ def test_sgd_keeps_its_streamed_epoch_only_if_that_converged(tmp_path, order):
     if order == "shuffled":
         assert bits(LogisticRegression(solver="sgd").fit(path, "y")) == bits(model)
         assert bits(LogisticRegression(solver=SGD(), random_state=1).fit(path, "y")) != bits(model)
+
+
+def test_the_streamed_epoch_holds_no_more_batches_than_the_plan_gives_its_readers(monkeypatch, tmp_path):
+    path = write(make_table(2_000_000, 2), tmp_path / "t.parquet", row_group_size=200_000)
+    monkeypatch.setattr("logitmill.engine.budget.batch_rows", lambda *_: 20_480)
+    bind, alive, counts = Binder.__call__, weakref.WeakValueDictionary(), []
+
+    def counting(binder, rows):
+        batch = bind(binder, rows)
+        if len(batch) > 10_000:  # The sample's are smaller.
+            alive[id(batch)] = batch
+            counts.append(len(alive))
+        return batch
+
+    monkeypatch.setattr(Binder, "__call__", counting)
+    assert LogisticRegression(solver="sgd", n_jobs=4).fit(path, "y").n_passes_ == 2
+    assert max(counts) <= 2 * 4 + 1  # Two for each reader, and the one in training.

@@ -252,16 +252,18 @@ class Dataset:
         return in_order(tasks, threads, ahead=threads // 2 * 2)
 
     def scan(
-        self, function: Callable[[Any], T], order: Sequence[int] | None = None, reads_ahead: bool = True
+        self,
+        function: Callable[[Any], T],
+        order: Sequence[int] | None = None,
+        reads_ahead: bool = True,
+        depth: int = SCAN_DEPTH,
     ) -> Generator[T, None, None]:
         """`function` of each batch, in order. With `reads_ahead` it runs on the threads, ahead of the caller."""
         self.begin_pass()
         numbers = range(len(self.shards)) if order is None else order
         tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
         threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
-        return in_order(
-            tasks, threads, SCAN_DEPTH, ahead=threads // 2 * 2 * (not self._is_tight and not self.is_streaming)
-        )
+        return in_order(tasks, threads, depth, ahead=threads // 2 * 2 * (not self._is_tight and not self.is_streaming))
 
 
 def _by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:
