@@ -157,6 +157,14 @@ def test_a_constant_column_has_no_error():
     assert model.summary().table["std_error"].is_null().to_pylist() == [False, True, False]
 
 
+def test_a_level_of_one_class_above_a_large_category_that_nearly_nests_in_it():
+    random = np.random.default_rng(3)
+    ad = random.integers(1600, size=50_000)
+    campaign = np.where(random.random(len(ad)) < 0.03, random.integers(60, size=len(ad)), ad % 60)
+    y = (random.random(len(ad)) < 0.5) | (campaign == 7)
+    separated_by("'ad=[0-9]*7'.*", pa.table({"ad": ad.astype(str), "campaign": campaign.astype(str)}), y)
+
+
 def test_a_number_that_a_large_category_determines_is_dropped():
     levels, y, _ = many_levels(1600)
     with pytest.warns(DataWarning, match="'budget' follows from 'ad="):

@@ -32,6 +32,7 @@ from logitmill.training.strategy import Strategy
 
 # Another pass of the solver costs far less than finding the errors twice, which a looser optimum would need.
 _TOL_FOR_ERRORS = 2e-4
+_FAR_LEVEL = 5  # Logits. A level that lacks a class runs several times as far before rounding stops it.
 
 
 def problem_of(session: Session, alpha: float) -> Problem:
@@ -150,6 +151,12 @@ def _newton_step(strategy: Strategy, problem: Problem, coef: Array) -> Array:
 def examined(strategy: Strategy, problem: Problem, outcome: Outcome, history: History) -> Outcome:
     """Look for separation in a fit that stopped short. If the solver suspected it wrongly, carry on."""
     session, first = strategy.session, outcome.point
+    if outcome.status == Status.CONVERGED and session.settings.solver is None and not strategy.is_dense:
+        # Without a full Hessian, the steps of a level that runs off can shrink as if it had an optimum.
+        furthest = np.abs(first.coef[:, problem.unpenalized & problem.encoding.is_level]).max(initial=0)
+        outcome = with_separation_checked(session, problem, outcome, [first.coef]) if furthest > _FAR_LEVEL else outcome
+        if outcome.status == Status.UNBOUNDED:
+            return outcome
     if outcome.status in (Status.CONVERGED, Status.DIVERGED) or not problem.unpenalized[1:].any():
         return with_outliers_checked(strategy, problem, outcome)
     suspects = [_newton_step(strategy, problem, first.coef) if first.direction is None else first.direction, first.coef]
