@@ -58,7 +58,7 @@ def test_rows_with_no_label_are_left_out_and_counted(pair, null):
     assert fitted(model) == T8_FIT
 
 
-@pytest.mark.parametrize("stray", ["Yes", "yes ", " YES", "yes\u00a0", "\uff59es"])
+@pytest.mark.parametrize("stray", ["Yes", "yes ", "yes.", " YES", "yes\u00a0", "\uff59es"])
 @pytest.mark.parametrize("positive", [None, "yes"])
 def test_labels_that_differ_by_case_or_spaces_are_refused(t8, stray, positive):
     with pytest.raises(Error, match=r"'y'.*case or spaces"):

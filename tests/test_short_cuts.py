@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.special import expit
 
-from logitmill import SGD, Features, LogisticRegression, LogisticRegressionCV
+from logitmill import SGD, ConvergenceWarning, Features, LogisticRegression, LogisticRegressionCV
 from logitmill.encoding.batch import Binder
 from logitmill.objective import chains
 from logitmill.solvers import plain
@@ -29,6 +29,11 @@ def spy(monkeypatch, owner, name):
 
     monkeypatch.setattr(owner, name, recording)
     return results
+
+
+def null_objective(y, offset):
+    margins = offset + np.log(y.mean() / (1 - y.mean())) - np.median(offset)
+    return np.logaddexp(0, np.where(y, -margins, margins)).mean() * (1 - 1e-6)
 
 
 def ads(rows, strays=0.02, classes=2):
@@ -120,7 +125,10 @@ def test_plain_newton_reaches_rounding_or_hands_over(monkeypatch, trouble):
     assert bool(handed_over) == (trouble is not None)
     assert model.converged_
     np.testing.assert_allclose(fitted(model), newton(X, y, offset=offset)[0], rtol=1e-8, atol=1e-9)
-    assert np.diff([step["objective"] for step in model.history_]).max() < 1e-12
+    objectives = [step["objective"] for step in model.history_]
+    assert np.diff(objectives).max() < 1e-12
+    with pytest.warns(ConvergenceWarning):
+        assert LogisticRegression(max_iter=1).fit(X, y, offset=offset).objective_ < null_objective(y, offset)
 
 
 @pytest.mark.parametrize("order", ["shuffled", "sorted", "reversed at the end", "late gap", "late class"])

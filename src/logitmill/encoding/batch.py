@@ -14,7 +14,6 @@ from logitmill.encoding.recipe import Roles
 from logitmill.encoding.rows import Rows, Sparse
 from logitmill.kernels import tiles
 from logitmill.kernels.columns import (
-    COMPLETE,
     DETAIL,
     FILLED,
     INDICATOR,
@@ -141,7 +140,9 @@ class Binder:
             len(rows),
             rows.numbers,
             sources,
-            np.where(is_indicator, INDICATOR, (gaps[sources] > 0) * FILLED) if has_gaps else sources * COMPLETE,
+            np.where(is_indicator, INDICATOR, (gaps[sources] > 0) * FILLED)
+            if has_gaps
+            else np.zeros(len(sources), int),
             [block.encode(rows) for block in encoding.sections[1]],
             [encoding.spans[block.input.name].start for block in encoding.sections[1]],
             _sparse_terms(encoding, rows),

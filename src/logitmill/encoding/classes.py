@@ -112,11 +112,12 @@ def _check_labels(values: list[Any], roles: Roles) -> None:
     spellings = defaultdict(list)
     for value in values:
         if isinstance(value, str):
-            spellings["".join(unicodedata.normalize("NFKC", value).split()).casefold()].append(value)
+            spellings["".join(unicodedata.normalize("NFKC", value).split()).casefold().removesuffix(".")].append(value)
     for alike in spellings.values():
         if len(alike) > 1:
             raise Error(
-                f"The values {listed(alike)} in {roles.title('label')} differ only by case or spaces. "
+                f"The values {listed(alike)} in {roles.title('label')} differ only by case or spaces, or by a final "
+                "full stop. "
                 "Spell each class one way, and give classes that really differ names that do."
             )
 

@@ -103,7 +103,8 @@ class Encoding:
         if self.has_gaps:
             absent, seen = np.maximum(1 - moments[PRESENT] / self.weight, 0), moments[PRESENT] > 0
             dense[2:, ~seen] = 0
-            dense[:, is_indicator] = np.array([absent, absent * (1 - absent), ~seen, seen | True])[:, is_indicator]
+            dense[:3, is_indicator] = np.array([absent, absent * (1 - absent), ~seen])[:, is_indicator]
+            dense[3, is_indicator] = 1
         for block in (*self.sections[1], *self.sections[2]):
             span = self.spans[block.input.name]
             if isinstance(block, SparseNumbers):

@@ -6,8 +6,9 @@ from itertools import combinations_with_replacement, permutations
 import numpy as np
 
 from logitmill.encoding.batch import Batch
-from logitmill.inference.rows import Summed, column_sums
+from logitmill.inference.rows import column_sums
 from logitmill.kernels.columns import Array
+from logitmill.objective.sums import Summed
 
 MOST_CLASSES = 10  # For the effects' errors, whose cost grows with the cube of the classes.
 

@@ -9,10 +9,10 @@ import numpy as np
 from logitmill.encoding.batch import Batch
 from logitmill.inference import limits
 from logitmill.inference.covariance import inverse
-from logitmill.inference.rows import Summed, contrasted, design_matrix, parts
+from logitmill.inference.rows import contrasted, design_matrix, parts
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
-from logitmill.objective.sums import Evaluation, Request, Sums, row_values
+from logitmill.objective.sums import Evaluation, Request, Summed, Sums, row_values
 from logitmill.solvers.curvature import Curvature, Step
 from logitmill.solvers.dense import Factor, identified
 from logitmill.solvers.loop import Outcome, Point, drive

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from logitmill.encoding.batch import Batch
-from logitmill.inference.rows import Summed
 from logitmill.kernels.columns import Array
 from logitmill.model.statistics import Likelihood
 from logitmill.objective.problem import Problem
+from logitmill.objective.sums import Summed
 from logitmill.solvers.dense import identified
 from logitmill.solvers.loop import drive
 from logitmill.training.session import Session

@@ -1,4 +1,4 @@
-"""What the folds of this package share: a batch's rows as matrices, and how their results add up."""
+"""What the folds of this package share: a batch's rows as matrices."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,15 +12,6 @@ from logitmill.kernels.tiles import CENTRE, FILL, TILE
 from logitmill.objective.sums import Evaluation, Request
 
 _VALUES_IN_CACHE = 1 << 18
-
-
-class Summed:
-    """The base of folds whose result is a list of arrays that add."""
-
-    def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
-        for total, part in zip(left, right, strict=True):
-            total += part
-        return left
 
 
 def stretches(rows: int, values_per_row: int) -> Iterator[tuple[int, int]]:

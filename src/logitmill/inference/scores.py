@@ -7,10 +7,11 @@ import numpy as np
 
 from logitmill.encoding.batch import Batch
 from logitmill.encoding.levels import KeyIndex
-from logitmill.inference.rows import Summed, class_shares, contrasted, design_matrix, design_width, parts, stretches
+from logitmill.inference.rows import class_shares, contrasted, design_matrix, design_width, parts, stretches
 from logitmill.kernels.columns import Array
 from logitmill.kernels.gram import add_grams, completed, new_grams
 from logitmill.kernels.tiles import new_tile
+from logitmill.objective.sums import Summed
 
 
 def _residuals(batch: Batch, p: Array) -> Array:

@@ -7,9 +7,10 @@ import numpy as np
 from logitmill.encoding.batch import Batch
 from logitmill.encoding.blocks import Levels
 from logitmill.encoding.levels import weigh
-from logitmill.inference.rows import Summed, class_shares, design_matrix, design_width, parts
+from logitmill.inference.rows import class_shares, design_matrix, design_width, parts
 from logitmill.kernels.columns import Array
 from logitmill.objective.problem import Problem
+from logitmill.objective.sums import Summed
 from logitmill.training.session import Session
 
 # A solver's direction carries noise. Parts below these shares of the largest are dropped, each giving a candidate.

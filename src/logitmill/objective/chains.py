@@ -13,7 +13,7 @@ from logitmill.encoding.batch import Batch
 from logitmill.encoding.layout import Encoding
 from logitmill.kernels.columns import Array
 from logitmill.objective.nesting import Link, breaks
-from logitmill.objective.sums import Evaluation, Request, Sums
+from logitmill.objective.sums import Evaluation, Request, Summed, Sums
 
 MOST_STRAYS = 0.1  # Of the rows.
 _FEWEST_SAVED = 0.25  # Of the look-ups.
@@ -68,7 +68,7 @@ def _vectors(sums: Array) -> Iterator[Array]:
     return (sums[m, k, :, w] for m, k, w in np.ndindex(*sums.shape[:2], sums.shape[3]))
 
 
-class ChainedEvaluation:
+class ChainedEvaluation(Summed):
     """An `Evaluation` with the same answers, for requests without a Hessian."""
 
     def __init__(self, chains: Chains, requests: Sequence[Request], frame: Array, members: Array) -> None:
@@ -79,10 +79,8 @@ class ChainedEvaluation:
         nested, strays = self._chains.split(batch)
         return self._nested.of(nested) + (self._strays.of_no_rows(0.0) if strays is None else self._strays.of(strays))
 
-    def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
-        return self._nested.merge(left, right)
-
     def answers(self, totals: list[Array]) -> list[Sums]:
-        for sums in _vectors(totals[1]):
-            self._chains.hand_up(sums)
-        return self._strays.answers(self.merge(totals[:2], totals[2:]))
+        loss, sums, stray_loss, stray_sums = totals
+        for vector in _vectors(sums):
+            self._chains.hand_up(vector)
+        return self._strays.answers([loss + stray_loss, sums + stray_sums])

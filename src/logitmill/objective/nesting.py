@@ -11,6 +11,7 @@ from logitmill.encoding.levels import recode, weigh
 from logitmill.kernels.codes import vote
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import NO_WEIGHTS
+from logitmill.objective.sums import Summed
 
 _PAIRS = 1024  # Of rows that share a child level. They measure agreement to about 3%.
 _LEAST_AGREEMENT = 0.12
@@ -88,7 +89,7 @@ def breaks(batch: Batch, child: int, parent: int, usual: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Strays:
+class Strays(Summed):
     """The fold that weighs the rows that break the nesting."""
 
     pairs: list[tuple[int, int]]
@@ -113,6 +114,3 @@ class Strays:
             is_alone = np.logical_and.reduce([*above, broken[child]] if child in broken else above)
             sums += [weighed(parent, broken[parent]), weighed(child, is_alone)]
         return sums
-
-    def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
-        return [total + part for total, part in zip(left, right, strict=True)]

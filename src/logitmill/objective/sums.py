@@ -70,6 +70,15 @@ def _hessian(grams: Array, outputs: int) -> Array:
     return hessian.reshape(outputs * size, -1)
 
 
+class Summed:
+    """The base of folds whose result is a list of arrays that add."""
+
+    def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
+        for total, part in zip(left, right, strict=True):
+            total += part
+        return left
+
+
 class _Room(NamedTuple):
     """One thread's scratch memory."""
 
@@ -79,7 +88,7 @@ class _Room(NamedTuple):
     blocks: dict[str, Grams]  # By precision.
 
 
-class Evaluation:
+class Evaluation(Summed):
     """The fold that answers requests. `members[split, fold]` is 1 where a split holds a fold's rows."""
 
     def __init__(
@@ -146,11 +155,6 @@ class Evaluation:
         models, outputs, slots = self._coef.shape
         grams = [self._no_grams(dense_only) for *_, dense_only in self._hessians]
         return [np.full(models, loss), np.zeros((models, outputs, slots, self._width)), *grams]
-
-    def merge(self, left: list[Array], right: list[Array]) -> list[Array]:
-        for total, part in zip(left, right, strict=True):
-            total += part
-        return left
 
     def answers(self, totals: list[Array]) -> list[Sums]:
         loss, sums, *grams = totals

@@ -115,6 +115,7 @@ class Strategy:
 
     @lazy
     def links(self) -> list[Link]:
+        """Finding them takes two passes. Later passes then make use of them, where they can."""
         session = self.session
         sizes = [block.size for block in session.learned.encoding.sections[1]]
         if not (pairs := nesting_pairs(session.sample.batches, sizes)):
@@ -227,7 +228,7 @@ class Strategy:
         return np.concatenate([[0], encoding.frame[2], np.ones(encoding.n_slots - 1 - encoding.n_dense)])
 
     def first_solver(self, problem: Problem) -> Solver:
-        """From the head start if that is about as close as the sample's own optimum would be, or else from that."""
+        """From the best start at hand. A head start must be about as close as the sample's own optimum would be."""
         ahead = self.session.learned.head_start
         if ahead is not None and self._sample_helps and (problem.clipped(ahead.coef) == ahead.coef).all():
             coef, sums = ahead.coef, replace(ahead.sums, hessian=None)
@@ -243,11 +244,12 @@ class Strategy:
         if (leans := self.session.learned.leans) is not None and not self.is_dense and not problem.has_kinks:
             return self._from_leans(problem, leans)
         if self.is_small and is_plain(problem):
-            return self._plain_at_first(problem)
+            rows = self.session.learned.rows
+            return plain_newton(problem, self.goal, rows, lambda start: self.exact_solver(problem, start, None))
         return self.exact_solver(problem, *self.pilot(problem, problem.null_model()))
 
     def _from_leans(self, problem: Problem, leans: Array) -> Solver:
-        """Leans lose digits in columns with a large offset, so they only propose the first step."""
+        """Leans lose digits in columns with a large offset, so they only propose a start, as a sample does."""
         null, sums, curvature = problem.null_model(), null_sums(problem, leans), self.curvature(problem, None)
         curvature.observe(null, sums)
         start = landed(problem, null, curvature.step(null, sums.gradient + problem.l2 * null).change)
@@ -255,10 +257,6 @@ class Strategy:
         curvature.moved(start - null, known.gradient - sums.gradient + problem.l2 * (start - null))
         del null, sums
         yield from newton(problem, start, curvature, self.goal, known=known)
-
-    def _plain_at_first(self, problem: Problem) -> Solver:
-        start = yield from plain_newton(problem, self.goal, self.session.learned.rows)
-        yield from self.exact_solver(problem, start, None)
 
     def _sampled(self, coef: Array, with_hessian: bool) -> Sums:
         return self.session.answer_from(self.session.sample, [Request(coef, 0, "float32" if with_hessian else None)])[0]
