@@ -171,5 +171,5 @@ def test_the_streamed_epoch_holds_no_more_batches_than_the_plan_gives_its_reader
         return batch
 
     monkeypatch.setattr(Binder, "__call__", counting)
-    assert LogisticRegression(solver="sgd", n_jobs=4).fit(path, "y").n_passes_ == 2
+    assert LogisticRegression(solver="sgd", n_jobs=4, memory_limit="150MB").fit(path, "y").n_passes_ == 2
     assert max(counts) <= 2 * 4 + 1  # Two for each reader, and the one in training.

@@ -112,9 +112,11 @@ class Coded:
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         indices, values = column.indices, column.dictionary
-        keys, codes = Keys.from_arrow(values), arrow.view(indices).astype(code_type(len(values) + 1))
+        keys = Keys.from_arrow(values)
         absent = np.isnan(arrow.floats(values)) if pa.types.is_floating(values.type) else ~arrow.valid(values)
-        if indices.null_count or absent.any():
+        has_gaps = bool(indices.null_count or absent.any())
+        codes = arrow.view(indices).astype(code_type(len(values) + 1), copy=has_gaps)
+        if has_gaps:
             codes[~arrow.valid(indices)] = len(keys)
             codes[np.append(absent, False)[codes]] = len(keys)
             keys = Keys.concat([keys, Keys.of([MISSING])])

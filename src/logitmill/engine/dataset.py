@@ -252,17 +252,15 @@ class Dataset:
         return in_order(tasks, threads, ahead=threads // 2 * 2)
 
     def scan(
-        self,
-        function: Callable[[Any], T],
-        order: Sequence[int] | None = None,
-        reads_ahead: bool = True,
-        depth: int = SCAN_DEPTH,
+        self, function: Callable[[Any], T], order: Sequence[int] | None = None, reads_ahead: bool = True
     ) -> Generator[T, None, None]:
         """`function` of each batch, in order. With `reads_ahead` it runs on the threads, ahead of the caller."""
         self.begin_pass()
         numbers = range(len(self.shards)) if order is None else order
         tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
         threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
+        # A streamed fit plans a reader's memory for two batches: one that waits, and the next.
+        depth = 1 if self.is_streaming and self._is_tight else SCAN_DEPTH
         return in_order(tasks, threads, depth, ahead=threads // 2 * 2 * (not self._is_tight and not self.is_streaming))
 
 

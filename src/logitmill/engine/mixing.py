@@ -59,8 +59,7 @@ class Stream:
 
     def shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round, None, None]:
         others = [number for number in random.permutation(len(self._data.shards)).tolist() if number not in self._first]
-        # A reader's memory is planned for two batches: one that waits, and the next.
-        scan = self._data.scan(lambda rows: [self._binder(rows)] if len(rows) else [], self._first + others, depth=1)
+        scan = self._data.scan(lambda rows: [self._binder(rows)] if len(rows) else [], self._first + others)
         with closing(scan):
             for batches in filter(None, scan):
                 yield from _shuffled_runs(batches, run_length, random)

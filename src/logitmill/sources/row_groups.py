@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logitmill.encoding import arrow
+from logitmill.encoding.levels import code_type
 from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
 from logitmill.lazy import lazy
@@ -35,7 +36,7 @@ _READ_BUFFER = 64 * 1024
 _COLUMN_OVERHEAD = 1000  # The objects around one array.
 _OPEN_COLUMN = 80 * 1024  # The smaller buffers of one column's reader.
 _PIECES_AT_A_TIME = 32
-_CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+_CODED_TEXT = [pa.dictionary(codes, pa.string()) for codes in (pa.int32(), pa.uint8(), pa.uint16())]
 _WAYS = ("whole", "staged", "paged", "spilled")  # From the fastest.
 
 Columns = dict[str, pa.ChunkedArray]
@@ -186,7 +187,7 @@ class ParquetShard:
 
     def _is_usable(self, column: pa.ChunkedArray, kind: pa.DataType) -> bool:
         """As it was read. Text needs its widest type only to be joined."""
-        if column.type == _CODED_TEXT and kind == pa.string():
+        if column.type in _CODED_TEXT and kind == pa.string():
             return len(self.pieces) == 1 and column.num_chunks == 1
         return column.type == kind and bool(types.width(kind))
 
@@ -270,6 +271,18 @@ def _read_columns(
     return columns
 
 
+def _with_narrow_codes(columns: Columns) -> Columns:
+    """While they are in cache, and so that the next column is decoded into the same memory."""
+    for name, column in columns.items():
+        if column.type == _CODED_TEXT[0] and column.num_chunks == 1 and not column.null_count:
+            values = column.chunk(0).dictionary
+            codes = arrow.view(column.chunk(0).indices).astype(code_type(len(values) + 1), copy=False)
+            columns[name] = pa.chunked_array(
+                [pa.DictionaryArray.from_arrays(arrow.from_numpy(codes), values, safe=False)]
+            )
+    return columns
+
+
 def _read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
     if reading.is_kept and piece.size.decoded <= MIB * len(names):  # Arrow's own allocator takes twice their size.
         options = options | {"pool": pa.system_memory_pool()}
@@ -277,7 +290,8 @@ def _read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading
     parts = min(parts, len(names) / 4 / pa.cpu_count()) if reading.parallel else parts
     groups = _column_groups(piece, names, parts)
     unwatched = min(len(groups) // _LOOKS, _UNWATCHED_BYTES * len(groups) // (piece.size.stored + 1))
-    return _read_columns(piece, options, groups, reading, parallel=reading.parallel, unwatched=max(unwatched, 1))
+    keep = _with_narrow_codes if options["read_dictionary"] and len(groups) > 1 else dict
+    return _read_columns(piece, options, groups, reading, keep, reading.parallel, max(unwatched, 1))
 
 
 def _read_spilled(piece: Piece, reader: Any, names: list[str], step: int, reading: Reading) -> Iterator[Columns]:
