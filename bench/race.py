@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -88,12 +89,20 @@ def race(
                 task = job.contestants[name], path.resolve(), warm_up_path.resolve(), limit
                 result.runs.append(workers.run(name, *task) if workers else run_apart(*task))
                 print(f"{job.name}: {name}: {result.runs[-1].seconds:.4g} s", file=sys.stderr)
+                if not workers:
+                    _let_settle(result.runs[-1])
             except (CalledProcessError, ChildProcessError):
                 result.failed = True
     for result in results.values():
         if not result.failed and (fitted := result.runs[-1].fitted):
             result.objective = objective(path, fitted, job.alpha, job.l1_ratio)
     return results
+
+
+def _let_settle(run: Run) -> None:
+    """A virtual machine hands freed memory back to its host seconds later, which would slow the next contestant."""
+    if (gibibytes := (run.peak_bytes or 0) / 2**30) > 0.5:
+        time.sleep(2 + 2 * gibibytes)
 
 
 def _warm_page_cache(path: Path) -> None:
