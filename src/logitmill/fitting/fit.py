@@ -84,7 +84,7 @@ def _solver(strategy: Strategy, problem: Problem, start: Array | None, earlier_r
         return textbook_descent(problem, start, options.learning_rate, strategy.gauge(problem), goal)
     course = Course(learned.rows, learned.weight, epochs, session.settings.random_state, earlier_rows)
     solver = stochastic_descent(problem, start, options, course, strategy.dense_gram, strategy.gauge(problem), goal)
-    if (ahead := learned.head_start) is None or (problem.clipped(ahead.coef) != ahead.coef).any():
+    if (ahead := learned.head_start) is None or not problem.is_within_bounds(ahead.coef):
         return solver
     return unless_converged(solver, problem, ahead.coef, ahead.sums, options, strategy.gauge(problem), goal)
 

@@ -49,7 +49,7 @@ def distance_despite_outliers(strategy: Strategy, problem: Problem, coef: Array,
 
     is_open = problem.free[:, :size].copy()
     is_open[-1] &= outputs == 1  # The loss sees only differences between classes.
-    is_resting = (coef == problem.lower) | (coef == problem.upper) | ((coef == 0) & (problem.l1 > 0))
+    is_resting = problem.at_kinks(coef)
     terms, inflation = np.flatnonzero(is_open & ~is_resting[:, :size]), np.sqrt(diagonal) / np.sqrt(usual)
     factor = Factor(hessian, terms[np.argsort(-inflation.flat[terms])])  # So the least swamped terms are the lost ones.
     slope = (gradient + problem.l1 * np.sign(coef))[:, :size]

@@ -101,6 +101,13 @@ class Problem:
     def clipped(self, coef: Array) -> Array:
         return np.minimum(np.maximum(coef, self.lower), self.upper)
 
+    def is_within_bounds(self, coef: Array) -> bool:
+        return bool((self.clipped(coef) == coef).all())
+
+    def at_kinks(self, coef: Array) -> Array:
+        """Which coefficients rest on a bound, or at zero under an L1 penalty."""
+        return np.asarray((coef == self.lower) | (coef == self.upper) | ((coef == 0) & (self.l1 > 0)))
+
     def null_model(self) -> Array:
         coef, weights = np.zeros(self.lower.shape), self.classes.weights * self.classes.factors
         if weights.all():

@@ -137,7 +137,7 @@ class Curvature(ABC):
     def _step_with_kinks(self, coef: Array, gradient: Array) -> tuple[Array, Array]:
         """Solve on the working set, and stop each coefficient at its first kink (Andrew and Gao, 2007)."""
         problem, steepest = self.problem, self.steepest(coef, gradient)
-        is_kinked = (coef == problem.lower) | (coef == problem.upper) | ((coef == 0) & (problem.l1 > 0))
+        is_kinked = problem.at_kinks(coef)
         side = np.where(coef == 0, -steepest, coef) * (problem.l1 > 0)
         lower = np.where(side > 0, np.maximum(problem.lower, 0), problem.lower)
         upper = np.where(side < 0, np.minimum(problem.upper, 0), problem.upper)

@@ -12,7 +12,7 @@ from logitmill.encoding.layout import ENCODING_TYPES, Encoding
 from logitmill.encoding.learn import learn_encoding
 from logitmill.encoding.levels import Coded, Keys
 from logitmill.encoding.quantiles import Histogram
-from logitmill.encoding.recipe import Recipe, natural_kind
+from logitmill.encoding.recipe import Recipe, holds_numbers
 from logitmill.encoding.rows import Labels, Rows, Sparse
 from logitmill.encoding.survey import GROUP, TIME, Findings, Survey
 from logitmill.engine.budget import Needs, sample_rows
@@ -243,7 +243,7 @@ def _conclude(found: Findings, recipe: Recipe, data: Dataset, settings: Settings
     features, schema = settings.features, data.source.schema
     is_free = settings.alpha == 0
     unpenalized = {given.name for given in recipe.inputs if is_free or given.name in settings.unpenalized}
-    numeric = {name for name in schema if name in features.categorical or _holds_numbers(schema[name])}
+    numeric = {name for name in schema if name in features.categorical or holds_numbers(schema[name])}
     groups = found.tallies.pop(GROUP).in_order(False)[0] if GROUP in found.tallies else None
     _sort_levels(found, data.plan.threads)
     tallies = {} if found.leans is None else dict(found.tallies)
@@ -265,7 +265,3 @@ def _conclude(found: Findings, recipe: Recipe, data: Dataset, settings: Settings
     left_out, times = tuple(found.left_out.tolist()), found.histograms.get(TIME)
     leans = slot_leans(found, tallies, encoding, classes, data.plan.threads) if earlier is None else None
     return Learned(encoding, classes, found.sample, found.rows, weight, left_out, groups, times, leans=leans)
-
-
-def _holds_numbers(kind: Any) -> bool:
-    return natural_kind(getattr(kind, "value_type", kind)) == "number"

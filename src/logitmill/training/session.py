@@ -79,13 +79,13 @@ class Session:
     def _with_tables(self, needs: Needs, limit: int) -> Needs:
         """Add what every pass holds: the sample, the level tables, and each thread's tile and labels."""
         encoding, data = self.learned.encoding, self.data
-        keys = [block.table_bytes for block in encoding.blocks if isinstance(block, Category)]
-        tables = sum(keys) + 48 * encoding.n_slots
+        table_sizes = [block.table_bytes for block in encoding.blocks if isinstance(block, Category)]
+        tables = sum(table_sizes) + 48 * encoding.n_slots
         sample = sum(piece.nbytes for piece in self.learned.sample) * 1.25
         if limit > data.limit:  # A refusal is looking for a limit that would do, and these two grow with it.
             sample *= 1.02 * sample_size(self.recipe, data, limit) / sample_size(self.recipe, data, data.limit)
             tables += 3 * (window_bytes(limit) - window_bytes(data.limit)) * isinstance(self.settings.solver, SGD)
-        tile = tile_bytes(encoding.n_dense, len(keys), self.learned.classes.outputs)
+        tile = tile_bytes(encoding.n_dense, len(table_sizes), self.learned.classes.outputs)
         return needs + Needs(tables + int(sample), tile + 16 * data.batch_rows_within(limit))
 
     def fits(self, needs: Needs) -> bool:

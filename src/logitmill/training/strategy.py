@@ -230,7 +230,7 @@ class Strategy:
     def first_solver(self, problem: Problem) -> Solver:
         """From the best start at hand. A head start must be about as close as the sample's own optimum would be."""
         ahead = self.session.learned.head_start
-        if ahead is not None and self._sample_helps and (problem.clipped(ahead.coef) == ahead.coef).all():
+        if ahead is not None and self._sample_helps and problem.is_within_bounds(ahead.coef):
             coef, sums = ahead.coef, replace(ahead.sums, hessian=None)
             reach = None if ahead.sums.hessian is None else Reach(problem, ahead.sums.hessian, self.goal)
             reach = reach if reach and reach.suits_float32 else None
