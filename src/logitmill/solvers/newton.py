@@ -34,6 +34,7 @@ def newton(
 ) -> Solver:
     """`known` is the answer at the start, if a pass has already brought it."""
     coef, contraction, before, best, idle = start, math.nan, math.nan, math.inf, 0
+    closest: Point | None = None
     sums = known or (yield Request(coef, problem.split, *curvature.hessian_at_start()))
     if sums.loss > problem.null_loss * (1 + 1e-6) and not np.array_equal(start, null := problem.null_model()):
         # The sample missed some far outliers, or a warm start does not suit these rows.
@@ -68,11 +69,16 @@ def newton(
         # Large terms that cancel in the margins round the loss far more than summing it does.
         cancelling = 1e-15 * math.sqrt(value) * float(np.abs(coef * problem.typical_sizes).max())
         noise = ROUNDING * value + min(cancelling, 1e-8 * value)
-        is_rounded = idle >= 3 and step.distance**2 < noise
-        if is_local and ((remaining <= wanted and is_predictable) or is_rounded):
+        is_done = remaining <= wanted and is_predictable
+        if is_local and (is_done or step.distance**2 < noise):
             status = Status.CONVERGED if min(remaining, step.distance) <= promised else Status.STALLED
             predicted = value - step.distance**2 / 2
-            yield Point(landed(problem, coef, step.change), predicted, min(remaining, step.distance), status)
+            end = Point(landed(problem, coef, step.change), predicted, min(remaining, step.distance), status)
+            # Where the objective no longer tells points apart, steps can wander off again.
+            if is_done or closest is None or end.distance < closest.distance or end.value < closest.value - noise:
+                closest = end
+            if is_done or idle >= 3:
+                yield closest
 
         del sums  # It may hold a Hessian.
         hessian = curvature.hessian_wanted(step, contraction, wanted)
