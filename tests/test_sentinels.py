@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 from scipy.special import expit
 
-from logitmill import ConvergenceWarning, LogisticRegression
+from logitmill import ConvergenceWarning, LogisticRegression, LogisticRegressionCV
 from logitmill.errors import DataWarning
 from tests.reference import draw, newton
 
@@ -94,6 +94,46 @@ def test_vast_values_beside_many_levels(far, is_sparse):
     design = scipy.sparse.hstack([X, scipy.sparse.eye_array(1700, format="csr")[levels]], "csr")
     table = pa.table({**{f"x{j}": X[:, j] for j in range(3)}, "g": np.char.zfill(levels.astype(str), 4)})
     check(design if is_sparse else table, design, y, may_warn=far > SENTINEL or is_sparse)
+
+
+def beside_sparse_levels(X):
+    return scipy.sparse.hstack([X, scipy.sparse.eye_array(5100, format="csr")[np.arange(len(X)) % 5100]], "csr")
+
+
+@pytest.mark.parametrize("far", [SENTINEL, 1e11, 1e20])
+def test_vast_values_in_a_sparse_model_too_large_for_a_hessian(far):
+    X, y = spoiled(10_200, 3, far, [0, 1, 1, 0, 1])
+    check(design := beside_sparse_levels(X), design, y, may_warn=True)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_sparse_columns_that_are_merely_large_raise_no_alarm(classes):
+    X, y = draw(10_200, 3, classes=classes)
+    small, large = (LogisticRegression(standardize=True).fit(beside_sparse_levels(X * unit), y) for unit in (1, 1e9))
+    assert large.converged_
+    assert large.objective_ == pytest.approx(small.objective_, rel=1e-9)
+
+
+@pytest.mark.parametrize("far", [SENTINEL, 1e13, 1e16])
+def test_each_fold_is_right_or_reported(far):
+    X, y = spoiled(900, 5, far, [0, 1, 1, 0, 1])
+    folds = [(np.flatnonzero(np.arange(900) % 3 != k), np.flatnonzero(np.arange(900) % 3 == k)) for k in range(3)]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        LogisticRegressionCV(alphas=[1.0], cv=folds).fit(X, y)
+        reported = sum(int(str(each.message)[0]) for each in caught if "on the path" in str(each.message))
+        alone = [LogisticRegression().fit(X[train], y[train]).converged_ for train, _ in folds]
+    assert bool(reported) == (not all(alone)) == (far > SENTINEL)
+
+
+@pytest.mark.parametrize("far", [1e4, 1e6, 1e7, SENTINEL, 1e20])
+def test_firth_is_right_or_warns(far):
+    """Its estimates follow a change of columns, and x1 - x0 is not vast."""
+    X, y = spoiled(1000, 5, far, [0, 1, 1, 0, 1])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model, best = (LogisticRegression(alpha=0, firth=True).fit(Z, y) for Z in (X, X - X[:, :1] * np.eye(5)[1]))
+    assert model.converged_ or far > 1e6
+    assert not model.converged_ or model.coef_[0, 1:] == pytest.approx(best.coef_[0, 1:], abs=1e-4)
 
 
 @pytest.mark.parametrize("settings", [{"l1_ratio": 1}, {"fit_intercept": False}, {"bounds": {"x0": (-5, 5)}}])

@@ -83,9 +83,9 @@ def _without_nesting(strategy: Strategy, problem: Problem, is_bare: Array) -> Pr
     return problem
 
 
-def _has_room_for_gram(strategy: Strategy, slots: int, terms: int) -> bool:
+def _has_room_for_gram(strategy: Strategy, slots: int, terms: int, per_thread: int = 0) -> bool:
     """Reserves it, if so."""
-    session, needs = strategy.session, strategy.needs + Needs(4 * 8 * slots**2, 3 * 8 * slots**2)
+    session, needs = strategy.session, strategy.needs + Needs(4 * 8 * slots**2, 3 * 8 * slots**2 + per_thread)
     if terms > MOST_COEFFICIENTS or not session.journal.settle("gram", session.fits(needs)):
         return False
     session.reserve(needs, "the search for collinear terms")
@@ -166,17 +166,14 @@ def with_separation_checked(session: Session, problem: Problem, outcome: Outcome
 def with_outliers_checked(strategy: Strategy, problem: Problem, outcome: Outcome) -> Outcome:
     """The outcome as it came, or as stalled if vast values may have misled the exact solver."""
     point, vast = outcome.point, vast_slots(problem)
-    outputs, slots = point.coef.shape
+    outputs, data = len(point.coef), strategy.session.data
     if len(vast) * outputs < 2 or outcome.status != Status.CONVERGED or strategy.session.settings.solver is not None:
         return outcome
-
-    def has_room(size: int) -> bool:
-        return strategy.is_dense or _has_room_for_gram(strategy, outputs * size, outputs * size)
-
-    block = 1 + problem.encoding.n_dense
-    dense_only = vast.max() < block or not has_room(slots)
-    can_check = not dense_only or has_room(block)
-    distance = distance_despite_outliers(strategy, problem, point.coef, dense_only) if can_check else np.inf
+    slots = np.union1d(np.arange(block := 1 + problem.encoding.n_dense), vast)
+    copies = int(3 * data.batch_rows * (data.source.row_bytes + 12 * outputs)) * (len(slots) > block)
+    size = outputs * len(slots)
+    can_check = (strategy.is_dense and not copies) or _has_room_for_gram(strategy, size, size, copies)
+    distance = distance_despite_outliers(strategy, problem, point.coef, slots) if can_check else np.inf
     if distance <= strategy.goal.promised(point.value):
         return outcome
     return replace(outcome, point=replace(point, distance=np.inf), status=Status.STALLED)

@@ -9,7 +9,7 @@ import numpy as np
 from logitmill.encoding.batch import Batch
 from logitmill.engine.budget import Needs
 from logitmill.errors import ConvergenceWarning, Error, warn
-from logitmill.fitting.diagnoses import report_outcome, warn_of_tiny_units, without_aliased
+from logitmill.fitting.diagnoses import report_outcome, warn_of_tiny_units, with_outliers_checked, without_aliased
 from logitmill.fitting.fit import History, conventional, examined, finished_model, problem_of, step_limit
 from logitmill.fitting.folds import Splits
 from logitmill.kernels.columns import Array
@@ -130,8 +130,12 @@ def fit_path(
             histories[alpha](step, point)
 
     outcomes = _solve_all(strategy, problems, on_point)
-    for k, (whole, history) in enumerate(zip(wholes, histories, strict=True)):
-        outcomes[k * (1 + n_splits)] = examined(strategy, whole, outcomes[k * (1 + n_splits)], history)
+    for number, outcome in enumerate(outcomes):
+        alpha, split = divmod(number, 1 + n_splits)
+        if split:
+            outcomes[number] = with_outliers_checked(strategy, problems[alpha][split], outcome)
+        else:
+            outcomes[number] = examined(strategy, wholes[alpha], outcome, histories[alpha])
     refits = outcomes[:: 1 + n_splits]
     coef = np.array(
         [conventional(problem, outcome.point.coef) for problem, outcome in zip(wholes, refits, strict=True)]
