@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
 from logitmill.encoding.batch import Batch
-from logitmill.encoding.levels import Keys
+from logitmill.encoding.levels import KeyIndex, Keys
 from logitmill.encoding.rows import Sparse
 from logitmill.kernels import moments, simd
 from logitmill.kernels.columns import COMPLETE, describe_all
@@ -93,6 +93,34 @@ def test_sums_equal_numpys_for_any_mix_of_columns(rows, types, sizes, classes, e
     indexed = slice(1 + len(centres), None)
     expected = hessian.diagonal().reshape(coef.shape)
     np.testing.assert_allclose(found.diagonal[:, indexed], expected[:, indexed], rtol=1e-10, atol=1e-12)
+
+
+@given(
+    rows=st.sampled_from([3, 8, 16, 24, 1024, 1032, 2051]),
+    columns=st.sampled_from([1, 2, 4, 5, 9, 14, 28, 70]),
+    kind=st.sampled_from(["f4", "f8"]),
+    precision=st.sampled_from(["float32", "float64"]),
+)
+def test_the_hessian_equals_numpys_at_any_width(rows, columns, kind, precision):
+    random = np.random.default_rng(rows + columns)
+    X, coef = random.normal(size=(columns, rows)).astype(kind), random.normal(size=(1, 1 + columns)) / columns
+    found = sums_of(batch_of(list(X), np.ones(rows, "u1")), frame_of(np.full(columns, 0.3)), coef, precision)
+    design = np.vstack([np.ones(rows), X.astype(float) - 0.3])
+    p = expit(coef[0] @ design)
+    error = rows * (1e-6 if precision == "float32" else 1e-14)
+    np.testing.assert_allclose(found.hessian, design * p * (1 - p) @ design.T, rtol=0, atol=error)
+
+
+@given(st.lists(st.binary(max_size=3), min_size=1, max_size=20), st.integers(0, 1000))
+def test_the_key_index_numbers_keys_as_a_dictionary_does(pieces, seed):
+    random = np.random.default_rng(seed)
+    first, second = (
+        [b"".join(pieces[k % len(pieces)] for k in random.integers(99, size=size)) for size in sizes]
+        for sizes in random.integers(12, size=(2, 400))
+    )
+    index, numbers = KeyIndex(Keys.of([])), {key: number for number, key in enumerate(dict.fromkeys(first))}
+    assert index.add(Keys.of(first)).tolist() == [numbers[key] for key in first]
+    assert index.find(Keys.of(second + first)).tolist() == [numbers.get(key, -1) for key in second + first]
 
 
 @given(

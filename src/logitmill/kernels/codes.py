@@ -4,9 +4,10 @@ import numpy as np
 
 from logitmill.kernels.columns import Array
 from logitmill.kernels.compiling import inlined, kernel, routine
-from logitmill.kernels.simd import Pointer, prefetch, row
+from logitmill.kernels.simd import Pointer, load_word, prefetch, row
 
 _WORD = 0xFFFFFFFF
+_AHEAD = 32  # Keys, whose look-ups take about as long as one read from memory.
 
 
 @kernel
@@ -90,11 +91,15 @@ def _place(entries: Pointer, mask: int, hashed: int, place: int) -> int:
 
 
 @inlined
-def _is_same(a: Pointer, b: Pointer, length: int) -> bool:
-    same = 0
-    while same < length and a[same] == b[same]:
-        same += 1
-    return same == length
+def _is_key(number: int, starts: Pointer, known: Array, text: Pointer, length: int) -> bool:
+    if starts[number + 1] - starts[number] != length:
+        return False
+    own, differences = row(known, starts[number]), 0
+    for i in range(0, length - 7, 8):
+        differences |= load_word(own, i) ^ load_word(text, i)
+    for i in range(length & ~7, length):
+        differences |= own[i] ^ text[i]
+    return differences == 0
 
 
 @kernel
@@ -115,25 +120,26 @@ def find_keys(
     """
     mask, entries, starts, hashes = len(index) - 1, row(index, 0), row(known_offsets, 0), row(out, 0)
     for k in range(len(out)):
-        # A look-up is three dependent reads, so each is started for a later key.
-        if k + 24 < len(out):
-            prefetch(entries, hashes[k + 24] & mask)
-            prefetch(starts, _number(entries[_place(entries, mask, hashes[k + 12], hashes[k + 12])]))
-            prefetch(row(known_data, 0), starts[_number(entries[_place(entries, mask, hashes[k + 6], hashes[k + 6])])])
+        # A look-up is three dependent reads, so each is started for a later key. Its likely number joins its hash.
+        if k + 3 * _AHEAD < len(out):
+            prefetch(entries, hashes[k + 3 * _AHEAD] & mask)
+            likely = _number(entries[_place(entries, mask, hashes[k + 2 * _AHEAD], hashes[k + 2 * _AHEAD])])
+            hashes[k + 2 * _AHEAD] |= likely << 32
+            prefetch(starts, likely)
+            prefetch(row(known_data, 0), starts[hashes[k + _AHEAD] >> 32])
         text, length = row(data, offsets[k]), offsets[k + 1] - offsets[k]
-        place = _place(entries, mask, hashes[k], hashes[k])
-        while entries[place] >= 0:
-            number = _number(entries[place])
-            if starts[number + 1] - starts[number] == length and _is_same(
-                row(known_data, starts[number]), text, length
-            ):
-                break
-            place = _place(entries, mask, hashes[k], place + 1)
+        hashed, likely = hashes[k] & _WORD, hashes[k] >> 32
+        if likely < known and _is_key(likely, starts, known_data, text, length):
+            hashes[k] = likely
+            continue
+        place = _place(entries, mask, hashed, hashed)
+        while entries[place] >= 0 and not _is_key(_number(entries[place]), starts, known_data, text, length):
+            place = _place(entries, mask, hashed, place + 1)
         if entries[place] < 0 and insert:
             room = row(known_data, starts[known])
             for i in range(length):
                 room[i] = text[i]
-            starts[known + 1], entries[place] = starts[known] + length, hashes[k] >> 1 << 31 | known
+            starts[known + 1], entries[place] = starts[known] + length, hashed >> 1 << 31 | known
             known += 1
         hashes[k] = _number(entries[place]) if entries[place] >= 0 else -1
     return known

@@ -9,8 +9,10 @@ from logitmill.kernels.compiling import inlined, kernel, routine
 from logitmill.kernels.simd import (
     LANES,
     REGISTER_BYTES,
+    REGISTERS,
     Pointer,
     address_of,
+    dot_products,
     fma,
     load,
     load_register,
@@ -19,12 +21,12 @@ from logitmill.kernels.simd import (
     sqrt,
     store,
     store_register,
-    total,
-    zero_register,
 )
 from logitmill.kernels.tiles import PITCH, SPREAD, TILE, Tile, next_tile
 
-_HIGH, _WIDE = 3, 3  # Nine sums and their operands fit the sixteen registers of AVX2.
+_SIDE = 5 if REGISTERS >= 32 else 3  # A square of so many sums, and their operands, fit the registers.
+_square = dot_products([(u * PITCH, v * PITCH) for u in range(_SIDE) for v in range(_SIDE)])
+_triangle = dot_products([(u * PITCH, v * PITCH) for u in range(_SIDE) for v in range(u + 1)])
 _EXTREME = 1e20
 _PANEL_BYTES = 1 << 18  # Of terms that stay in the second-level cache while all the others go by.
 
@@ -45,8 +47,8 @@ NO_GRAMS = Grams(np.empty((0, 0, 0)), np.empty((0, 0), np.float32), np.empty((0,
 
 
 def new_grams(n_dense: int, count: int, size: int, precision: str = "float64") -> Grams:
-    block = scratch((1 + n_dense + _HIGH, PITCH), precision)
-    block[-_HIGH:] = 0
+    block = scratch((1 + n_dense + _SIDE, PITCH), precision)  # Zeros complete the last square. Its sums come last.
+    block[-_SIDE:] = 0
     blocks = (block, NO_GRAMS.double) if precision == "float32" else (NO_GRAMS.single, block)
     return Grams(np.zeros((count, size, size)), *blocks, np.empty((2, max(PITCH, n_dense + 1))))
 
@@ -74,40 +76,28 @@ def _scale_singles(tile: Tile, frame: Array, count: int, block: int) -> bool:
         if slot:
             scale, near = 1.0 / frame[SPREAD, slot - 1], np.float32(tile.uncentred[slot - 1])
             shift = (near - tile.uncentred[slot - 1]) * scale
-            for i in range(0, count, LANES):
+            for i in range(0, count, REGISTER_BYTES // 4):
                 scaled = fma(load_register(values, i) - near, scale, shift)
                 store_register(root, slot * PITCH + i, scaled * load_register(root, i))
     return True
 
 
 @routine
-def _add_panel(block: Array, first: int, stop: int, size: int, count: int, out: Array, products: Array) -> None:
+def _add_panel(block: Array, first: int, stop: int, size: int, count: int, out: Array) -> None:
     """The products of the dense terms from `first` to `stop` with themselves and with all later ones."""
-    step = REGISTER_BYTES // block.itemsize
-    for j in range(first, size, _HIGH):
-        left = row(block, j)
-        for k in range(first, min(j + 1, stop), _WIDE):
-            right = row(block, k)
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = zero_register(left)
-            for i in range(0, count, step):
-                a, b, c = (
-                    load_register(left, i),
-                    load_register(left, PITCH + i),
-                    load_register(left, 2 * PITCH + i),
-                )
-                x = load_register(right, i)
-                s0, s3, s6 = fma(a, x, s0), fma(b, x, s3), fma(c, x, s6)
-                x = load_register(right, PITCH + i)
-                s1, s4, s7 = fma(a, x, s1), fma(b, x, s4), fma(c, x, s7)
-                x = load_register(right, 2 * PITCH + i)
-                s2, s5, s8 = fma(a, x, s2), fma(b, x, s5), fma(c, x, s8)
-            products[0], products[1], products[2] = total(s0), total(s1), total(s2)
-            products[3], products[4], products[5] = total(s3), total(s4), total(s5)
-            products[6], products[7], products[8] = total(s6), total(s7), total(s8)
-            for u in range(min(_HIGH, size - j)):
-                line = row(out, j + u)
-                for v in range(min(_WIDE, j + u + 1 - k)):
-                    line[k + v] += products[_WIDE * u + v]
+    products = row(block, len(block) - 1)
+    for j in range(first, size, _SIDE):
+        for k in range(first, min(j + 1, stop), _SIDE):
+            if k < j:
+                _square(row(block, j), row(block, k), count, products)
+            else:
+                _triangle(row(block, j), row(block, j), count, products)
+            done = 0
+            for u in range(min(_SIDE, size - j)):
+                line, width = row(out, j + u), _SIDE if k < j else u + 1
+                for v in range(width):
+                    line[k + v] += products[done + v]
+                done += width
 
 
 @routine
@@ -133,15 +123,19 @@ def _add_indexed(tile: Tile, block: Array, size: int, count: int, root: Pointer,
 
 @inlined
 def _add_in(block: Array, tile: Tile, frame: Array, count: int, spare: Array, out: Array) -> None:
-    size, root, padded = 1 + frame.shape[1], row(spare, 0), (count + LANES - 1) // LANES * LANES
+    size, root, register = 1 + frame.shape[1], row(spare, 0), REGISTER_BYTES // block.itemsize
+    padded = (count + register - 1) // register * register
     for i in range(0, count, LANES):
         store(row(block, 0), i, load(root, i))
-    if not (block.itemsize == 4 and _scale_singles(tile, frame, count, address_of(row(block, 0)))):
+    if not (block.itemsize == 4 and count == padded and _scale_singles(tile, frame, count, address_of(row(block, 0)))):
         _scale_columns(tile, FLOAT32, np.float32, frame, count, root, block)
     _scale_columns(tile, FLOAT64, np.float64, frame, count, root, block)
-    panel = _PANEL_BYTES // (PITCH * block.itemsize) // _WIDE * _WIDE
+    for i in range(count, padded):
+        for j in range(size):
+            block[j, i] = 0.0
+    panel = _PANEL_BYTES // (PITCH * block.itemsize) // _SIDE * _SIDE
     for term in range(0, size, panel):
-        _add_panel(block, term, term + panel, size, padded, out, spare[1])
+        _add_panel(block, term, term + panel, size, padded, out)
     if len(out) > size:
         _add_indexed(tile, block, size, count, root, out, spare[1])
 

@@ -4,13 +4,15 @@ Loops written with these are vectorised whatever they contain, prefetches includ
 one order on every run. LLVM splits a vector into as many registers as the processor needs.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 
 from logitmill.kernels.compiling import ROUTINE_OPTIONS, primitive
@@ -19,7 +21,8 @@ Vector: TypeAlias = Any
 Pointer: TypeAlias = Any
 
 LANES = 8
-REGISTER_BYTES = 32  # AVX2's. Blocks that are sized to the register file use this width.
+HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())  # Only the speed depends on it.
+REGISTER_BYTES, REGISTERS = (64, 32) if HAS_AVX512 else (32, 16)
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _BITS = ir.VectorType(_I64, LANES)
@@ -204,6 +207,12 @@ def address_of(_: Any, base: Any) -> Any:
 
 
 @primitive
+def size_of(_: Any, base: Any) -> Any:
+    """The bytes of one value. Unlike an array's `itemsize`, the compiler knows it."""
+    return types.int64(base), lambda context, builder, signature, values: _I64(base.dtype.bitwidth // 8)
+
+
+@primitive
 def load(_: Any, base: Any, index: Any) -> Any:
     """base[index : index + LANES] as float64, from floats or integers."""
 
@@ -218,6 +227,16 @@ def load(_: Any, base: Any, index: Any) -> Any:
         return widen(stored, context.get_value_type(_DOUBLES))
 
     return _DOUBLES(base, types.int64), lower
+
+
+@primitive
+def load_word(_: Any, base: Any, index: Any) -> Any:
+    """The eight bytes from base[index] on."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(builder.bitcast(builder.gep(values[0], [values[1]]), _I64.as_pointer()), align=1)
+
+    return types.int64(base, types.int64), lower
 
 
 @primitive
@@ -294,10 +313,46 @@ def store_register(_: Any, base: Any, index: Any, vector: Any) -> Any:
     return types.void(base, types.int64, _register_of(base)), lower
 
 
-@primitive
-def zero_register(_: Any, base: Any) -> Any:
-    result = _register_of(base)
-    return result(base), lambda context, builder, signature, values: context.get_constant_null(result)
+def _totals(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Each vector's total, packed into lanes in the same order. Reducing them together takes a third of the time."""
+    lanes = vectors[0].type.count
+    evens, odds = (ir.Constant(ir.VectorType(_I32, lanes), list(range(k, 2 * lanes, 2))) for k in (0, 1))
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [builder.fadd(*(builder.shuffle_vector(a, b, half) for half in (evens, odds))) for a, b in pairs]
+    return vectors
+
+
+def dot_products(pairs: list[tuple[int, int]]) -> Callable[..., Any]:
+    """An operation that puts left[i : i + count] . right[j : j + count] in `out`, for each (i, j), in one loop.
+
+    All sums stay in registers. `count` is in whole registers, and so is what is written.
+    """
+
+    @primitive
+    def multiply(_: Any, left: Any, right: Any, count: Any, out: Any) -> Any:
+        register = _register_of(left)
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            element, zero = context.get_value_type(left.dtype), context.get_constant_null(register)
+            sums = [cgutils.alloca_once_value(builder, zero) for _ in pairs]
+            with cgutils.for_range_slice(builder, _I64(0), values[2], _I64(register.lanes)) as (index, _):
+
+                @functools.cache
+                def loaded(side: int, start: int) -> Any:
+                    place = _vector_at(builder, values[side], builder.add(index, _I64(start)), element, register.lanes)
+                    return builder.load(place, align=1)
+
+                for (i, j), place in zip(pairs, sums, strict=True):
+                    operands = loaded(0, i), loaded(1, j), builder.load(place)
+                    builder.store(_call(builder, "llvm.fmuladd", *operands), place)
+            for k, vector in enumerate(_totals(builder, [builder.load(place) for place in sums])):
+                place = _vector_at(builder, values[3], _I64(k * register.lanes), element, register.lanes)
+                builder.store(vector, place, align=1)
+
+        return types.void(left, right, types.int64, out), lower
+
+    return multiply
 
 
 @primitive
@@ -313,14 +368,23 @@ def add_pair(_: Any, base: Any, index: Any, first: Any, second: Any) -> Any:
     return types.void(base, types.int64, types.float64, types.float64), lower
 
 
-@primitive
-def prefetch(_: Any, base: Any, index: Any) -> Any:
-    """Start to bring base[index] into cache. An address past the end is harmless."""
-
+def _prefetching(base: Any, locality: int) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         place = builder.bitcast(builder.gep(values[0], [values[1]]), cgutils.voidptr_t)
         hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
-        builder.call(function, [place, _I32(0), _I32(2), _I32(1)])
+        builder.call(function, [place, _I32(0), _I32(locality), _I32(1)])
 
     return types.void(base, types.int64), lower
+
+
+@primitive
+def prefetch(_: Any, base: Any, index: Any) -> Any:
+    """Start to bring base[index] into the second-level cache. An address past the end is harmless."""
+    return _prefetching(base, 2)
+
+
+@primitive
+def prefetch_near(_: Any, base: Any, index: Any) -> Any:
+    """Likewise, into the first-level cache."""
+    return _prefetching(base, 3)
