@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from logitmill.encoding.blocks import Slopes
 from logitmill.encoding.classes import Classes
 from logitmill.encoding.layout import Encoding
-from logitmill.encoding.levels import Coded
+from logitmill.encoding.levels import Coded, recode
 from logitmill.encoding.recipe import Roles
 from logitmill.encoding.rows import Rows, Sparse
 from logitmill.kernels import tiles
@@ -48,6 +49,7 @@ class Batch:
     fold: Array | None = None
     trials: Array | None = None
     group: Coded | None = None
+    slots: Array | None = None  # If the batch numbers its slots in its own way, the model's slot for each.
 
     def __len__(self) -> int:
         return self.count
@@ -63,7 +65,18 @@ class Batch:
     @property
     def nbytes(self) -> int:
         parts: list[Any] = [*self.numbers, *self.codes, self.sparse, self.label, self.weight, self.offset, self.fold]
-        return sum([part.nbytes for part in (*parts, self.trials, self.group) if part is not None])
+        return sum([part.nbytes for part in (*parts, self.trials, self.group, self.slots) if part is not None])
+
+    def in_own_slots(self, coef: Array) -> Array:
+        return coef if self.slots is None else coef.take(self.slots, axis=-1)
+
+    def rows_in(self, column: int, slot: int) -> int:
+        """How many rows of a column of codes are in one of the model's slots."""
+        codes, base = self.codes[column], self.bases[column]
+        if self.slots is None:
+            return int(np.count_nonzero(codes == slot - base))
+        is_in = self.slots[base : [*self.bases, None][column + 1]] == slot
+        return int(np.count_nonzero(recode(codes, is_in.view(np.uint8)))) if is_in.any() else 0
 
     @lazy
     def table(self) -> Array:
@@ -128,6 +141,16 @@ class Binder:
     classes: Classes
     roles: Roles
     folds: Callable[[Rows], Array] | None = None
+    keeps_codes: bool = False  # Rows that are scored once are not worth recoding. Their batch has its own `slots`.
+
+    def _levels(self, rows: Rows) -> tuple[list[Array], list[int], Array | None]:
+        encoding, blocks = self.encoding, self.encoding.sections[1]
+        bases = [encoding.spans[block.input.name].start for block in blocks]
+        if not (self.keeps_codes and blocks) or encoding.sections[2]:
+            return [block.encode(rows) for block in blocks], bases, None
+        codes, lookups = zip(*(block.own_codes(rows) for block in blocks), strict=True)
+        slots = [np.arange(1 + encoding.n_dense), *map(np.add, lookups, bases)]
+        return list(codes), list(accumulate(map(len, slots[:-1]))), np.concatenate(slots)
 
     def __call__(self, rows: Rows, moments: Array | None = None) -> Batch:
         """Rows that were not surveyed may have gaps anywhere, so they must bring their own `moments`."""
@@ -136,6 +159,7 @@ class Binder:
         gaps = (encoding.number_moments if moments is None else moments)[:, GAPS]
         has_gaps = encoding.has_gaps or np.count_nonzero(gaps)
         label, weight = (None, rows.weight) if rows.label is None else self.classes.encode(rows, self.roles)
+        codes, bases, slots = self._levels(rows)
         batch = Batch(
             len(rows),
             rows.numbers,
@@ -143,8 +167,8 @@ class Binder:
             np.where(is_indicator, INDICATOR, (gaps[sources] > 0) * FILLED)
             if has_gaps
             else np.zeros(len(sources), int),
-            [block.encode(rows) for block in encoding.sections[1]],
-            [encoding.spans[block.input.name].start for block in encoding.sections[1]],
+            codes,
+            bases,
             _sparse_terms(encoding, rows),
             label,
             weight,
@@ -152,6 +176,7 @@ class Binder:
             None if self.folds is None else self.folds(rows),
             rows.trials,
             rows.group,
+            slots,
         )
         vars(batch)["table"] = batch.table_from(rows.lines)  # Finding addresses is slow, and the rows know theirs.
         return batch

@@ -13,7 +13,6 @@ from logitmill.encoding.levels import (
     CROSS,
     MISSING,
     POOLED,
-    Coded,
     KeyIndex,
     Keys,
     code_type,
@@ -78,11 +77,13 @@ class Levels:
     def slot_names(self) -> list[str]:
         return [f"{self.input.name}={name}" for name in self.level_names()] + [""]
 
-    def encode(self, rows: Rows) -> Array:
+    def own_codes(self, rows: Rows) -> tuple[Array, Array]:
+        """Each row's code as the batch has it, and the block's code for each of those."""
         raise NotImplementedError
 
-    def _recode(self, column: Coded, lookup: Array) -> Array:
-        return recode(column.codes, lookup.astype(code_type(self.size)))
+    def encode(self, rows: Rows) -> Array:
+        codes, lookup = self.own_codes(rows)
+        return recode(codes, lookup.astype(code_type(self.size)))
 
 
 @dataclass(frozen=True)
@@ -119,9 +120,9 @@ class Category(Levels):
             return np.asarray(np.minimum(numbers.view(np.uint64), len(self.weights)).view(np.int64))
         return np.where(numbers < 0, len(self.weights), np.minimum(numbers, len(self.weights) - 1))
 
-    def encode(self, rows: Rows) -> Array:
+    def own_codes(self, rows: Rows) -> tuple[Array, Array]:
         column = rows.coded[self.input.name]
-        return self._recode(column, self.codes_of(column.keys))
+        return column.codes, self.codes_of(column.keys)
 
 
 @dataclass(frozen=True)
@@ -152,9 +153,9 @@ class Buckets(Levels):
     def level_names(self) -> list[str]:
         return [f"#{bucket}" for bucket in range(self.input.size)]
 
-    def encode(self, rows: Rows) -> Array:
+    def own_codes(self, rows: Rows) -> tuple[Array, Array]:
         column = rows.coded[self.input.name]
-        return self._recode(column, column.keys.hashes() % self.input.size)
+        return column.codes, column.keys.hashes() % self.input.size
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,9 @@ class Bins(Levels):
                 break
         names = [f"({low}, {high}]" for low, high in pairwise(ends)]
         return names + [level_name(MISSING)] * bool(self.moments[0, GAPS])
+
+    def own_codes(self, rows: Rows) -> tuple[Array, Array]:
+        return self.encode(rows), np.arange(self.size)
 
     def encode(self, rows: Rows) -> Array:
         values = rows.values[self.input.name].astype(np.float64)

@@ -75,7 +75,7 @@ def scored(item: Encoded, frame: Array, coef: Array, matrix: Array) -> tuple[Sco
     keys = np.left_shift(probabilities[-len(coef) :].view(np.int64), 1, order="C")
     loss = label_rows(probabilities, label, weight, keys, matrix)
     if not _SMALL_LOSS * (weight.sum() or len(label)) < loss < math.inf:  # Then only the margins can give it.
-        loss = float(Evaluation([Request(coef)], frame, gradient=False).of(item.batch)[0][0])
+        loss = float(Evaluation([Request(item.batch.in_own_slots(coef))], frame, gradient=False).of(item.batch)[0][0])
     return Scores(keys, weight), loss
 
 

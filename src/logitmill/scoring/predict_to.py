@@ -96,7 +96,7 @@ def predict_to(
     def needs(rows: int) -> Needs:
         return Needs(16 * MIB, (SCAN_DEPTH + 4) * rows * row_bytes) + (reasons.needs if reasons else Needs())
 
-    scoring = Scoring(model.coef, probabilities=True)
+    scoring = Scoring(model.coef, probabilities=True, needs_slots=reasons is not None)
     with applying(model, X, Roles(offset=offset), resources, needs, keep=keep, scoring=scoring) as data:
         table = PredictionTable(model, {name: data.source.schema[name] for name in keep}, threshold, reasons)
         if resources.client is not None:

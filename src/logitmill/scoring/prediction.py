@@ -72,6 +72,7 @@ class Scoring:
 
     coef: Array
     probabilities: bool
+    needs_slots: bool = False  # Whether the caller reads the batch too, by the model's slots.
 
     def of(self, batch: Batch, encoding: Encoding) -> Array:
         return row_values(batch, encoding.frame, self.coef, self.probabilities)
@@ -124,13 +125,16 @@ class Encoder:
             names = [*self.recipe.number_names, *rows.values]
             for j in np.flatnonzero((moments[:, GAPS] > 0) & (trained[:, GAPS] == 0)):
                 found["missing", names[j]] = int(moments[j, GAPS])
-        coded = dict(zip((block.input.name for block in encoding.sections[1]), batch.codes, strict=True))
+        places = {block.input.name: place for place, block in enumerate(encoding.sections[1])}
         for block in encoding.blocks:
             if isinstance(block, Category):
                 name = block.input.name
-                codes = coded[name] if name in coded else block.encode(rows)
-                if codes.max() == block.size - 1:
-                    found["unseen", name] = int(np.count_nonzero(codes == block.size - 1))
+                if name in places:
+                    count = batch.rows_in(places[name], encoding.spans[name].stop - 1)
+                else:
+                    count = int(np.count_nonzero(block.encode(rows) == block.size - 1))
+                if count:
+                    found["unseen", name] = count
         return found
 
 
@@ -203,7 +207,7 @@ def encoded(
         monitor = stack.enter_context(monitoring(resources.progress))
         source = stack.enter_context(opened(X, wanted, roles))
         check_kinds(recipe, source)
-        binder = Binder(encoding, classes, roles)
+        binder = Binder(encoding, classes, roles, keeps_codes=scoring is not None and not scoring.needs_slots)
         prepare: Callable[[Chunk], Rows] = preparer(recipe, source, expression)
         if column_types is not None and not is_matrix(X):  # An array can only give dates as days.
             prepare = keeping_dates_apart(prepare, recipe, source, column_types)
