@@ -12,7 +12,7 @@ import pytest
 
 from logitmill import Error, LogisticRegression
 from logitmill.sources import row_groups
-from logitmill.sources.mapping import mapped
+from logitmill.sources.mapping import Pace, mapped
 from tests.reference import draw, fitted
 
 
@@ -54,3 +54,14 @@ def test_a_file_cut_short_just_before_it_is_mapped_is_an_error(path, monkeypatch
     monkeypatch.setattr(row_groups, "mapped", after_cutting)
     with pytest.raises(Error, match=r"t\.parquet"):
         LogisticRegression(n_jobs=1).fit(path, "y")
+
+
+@pytest.mark.parametrize("quicker", [True, False])
+def test_the_quicker_way_is_soon_used_and_a_change_is_noticed(quicker):
+    pace, choices = Pace(), []
+    for turn in range(200):
+        choices.append(maps := pace.favours_mapping())
+        is_quick = (maps == quicker) == (turn < 50)
+        pace.note(maps, 9.0 if turn < 2 else 1.0 if is_quick else 1.5)  # The first reads are of cold memory.
+    assert choices[6:50].count(quicker) >= 40
+    assert choices[-50:].count(not quicker) >= 45

@@ -13,6 +13,9 @@ from logitmill.encoding.vectors import vector_lengths
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.kernels.tiles import TILE
+from logitmill.sources.simd_level import prefer_avx2
+
+prefer_avx2()
 
 MIB = 1 << 20
 

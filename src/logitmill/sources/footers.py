@@ -1,13 +1,14 @@
 """Estimate, from a Parquet footer, the memory that reading a row group takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
 from logitmill.sources import types
 from logitmill.sources.base import MIB
+from logitmill.sources.mapping import Pace
 
 FOOTER_GROWTH = 12  # A parsed footer is up to this many times its size in the file.
 USUAL_PAGE = MIB  # What most writers aim at, for pages and for dictionaries.
@@ -25,6 +26,7 @@ class Layout:
     columns: dict[str, pa.DataType]
     leaves: dict[str, list[int]]
     index: frozenset[str]
+    pace: Pace = field(default_factory=Pace)  # Of reading such files.
 
     @classmethod
     def of(cls, schema: pa.Schema, paths: list[list[str]], index: frozenset[str]) -> Self:

@@ -1,4 +1,4 @@
-"""Read a file where it lies in the page cache, which saves a quarter of the time of decoding Parquet.
+"""Read a file where it lies in the page cache, if that is quicker than copying it.
 
 A process that touches a mapping is killed if the file has been cut short, or if its disk fails. So a file is
 mapped only while a lease makes writers wait, and only if a probe finds it in memory already.
@@ -10,6 +10,27 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+
+_TRIALS = 3  # Of each way. The first reads touch new memory, so it is the median that counts.
+_TURNS_TO_RETRY = 12
+
+
+class Pace:
+    """Which way reads a source sooner. By the processor and the size of cached pages, either wins by 10 to 25%."""
+
+    def __init__(self) -> None:
+        self._turns = 0
+        self._seconds: dict[bool, list[float]] = {True: [], False: []}  # For a byte, by whether it was mapped.
+
+    def favours_mapping(self) -> bool:
+        turn, self._turns = self._turns, self._turns + 1
+        if turn < 2 * _TRIALS or not all(self._seconds.values()):
+            return turn % 2 == 0
+        in_place, copied = (sorted(times)[len(times) // 2] for times in self._seconds.values())
+        return (in_place <= copied) != (turn % _TURNS_TO_RETRY == 0)
+
+    def note(self, was_mapped: bool, seconds_per_byte: float) -> None:
+        self._seconds[was_mapped] = [*self._seconds[was_mapped][-2 * _TRIALS :], seconds_per_byte]
 
 
 @contextmanager

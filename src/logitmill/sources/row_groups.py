@@ -258,7 +258,9 @@ def _read_columns(
     columns: Columns = {}
     file, is_short_of_memory = piece.file, reading.is_tight or piece.size.stored > 2 * reading.memory
     mapping_if_safe: AbstractContextManager[mmap.mmap | None] = nullcontext()
-    if groups and file.is_local and piece.size.stored >= _WORTH_MAPPING:
+    has_choice = bool(groups) and file.is_local and piece.size.stored >= _WORTH_MAPPING
+    began = time.thread_time()
+    if has_choice and piece.layout.pace.favours_mapping():
         last_chunk = options["metadata"].row_group(piece.groups[-1]).column(groups[-1][-1])
         mapping_if_safe = mapped(file.path, last_chunk.data_page_offset)
     with mapping_if_safe as mapping, open_parquet(file, mapping, pre_buffer=not file.is_local, **options) as reader:
@@ -268,6 +270,11 @@ def _read_columns(
                 columns |= keep(_columns(reader.read_row_groups(piece.groups, leaves, use_threads=parallel)))
             if mapping is not None and is_short_of_memory:  # Mapped pages count as resident.
                 mapping.madvise(mmap.MADV_DONTNEED)
+    was_mapped = mapping is not None
+    del mapping_if_safe, mapping, reader  # Undoing a mapping is half of its cost.
+    if has_choice and not parallel:
+        share = sum(map(len, groups)) / len(piece.layout.leaves)
+        piece.layout.pace.note(was_mapped, (time.thread_time() - began) / (share * piece.size.stored))
     return columns
 
 
