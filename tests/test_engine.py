@@ -1,14 +1,22 @@
 import pickle
 import runpy
+import subprocess
+import sys
+import threading
+import time
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 from numba.core import caching
 
+from logitmill import LogisticRegression
 from logitmill.engine import machine
-from logitmill.engine.threads import in_order
+from logitmill.engine.threads import Crew, in_order
+from logitmill.kernels.simd import HAS_AVX512
 from logitmill.sources.base import Reading, Wanted
 from logitmill.sources.opening import open_source
-from tests.streaming import make_table, write
+from tests.streaming import before_pass, interrupt, make_table, write
 
 
 @pytest.mark.parametrize(
@@ -29,10 +37,71 @@ def test_a_container_limit_bounds_the_available_memory(tmp_path, monkeypatch, me
     assert machine.available_memory() == 5_000_000
 
 
+@pytest.mark.parametrize("helps", [False, True])
 @pytest.mark.parametrize(("threads", "depth", "ahead"), [(1, 1, 1), (3, 1, 0), (8, 4, 8)])
-def test_results_come_in_order(threads, depth, ahead):
+def test_results_come_in_order(threads, depth, ahead, helps):
     tasks = [lambda _, k=k: range(7 * k, 7 * k + 7) for k in range(30)]
-    assert list(in_order(tasks, threads, depth, ahead)) == list(range(210))
+    assert list(in_order(tasks, threads, depth, ahead, helps)) == list(range(210))
+
+
+@pytest.mark.parametrize("helps", [False, True])
+def test_the_first_failure_in_order_is_raised(helps):
+    def task(number, _):
+        time.sleep(0.02 * (number == 2))
+        if number >= 2:
+            raise KeyError(number)
+        return [number]
+
+    with pytest.raises(KeyError, match="2"):
+        list(in_order([partial(task, number) for number in range(9)], 3, ahead=2, helps=helps))
+
+
+def test_a_crew_serves_every_pass_with_the_same_threads():
+    meeting, crew = threading.Barrier(3, timeout=20), Crew()
+
+    def task(_):
+        meeting.wait()
+        return [threading.current_thread()]
+
+    first, second = (set(in_order([task] * 3, 3, helps=True, crew=crew)) for _ in range(2))
+    crew.dismiss()
+    assert first == second
+    assert [thread for thread in first if thread.is_alive()] == [threading.current_thread()]
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_no_thread_outlives_a_fit(tmp_path, monkeypatch, is_interrupted):
+    path, before = write(make_table(600_000), tmp_path / "t.parquet", row_group_size=100_000), threading.enumerate()
+    if is_interrupted:
+        before_pass(monkeypatch, 2, interrupt)
+    with pytest.raises(KeyboardInterrupt) if is_interrupted else nullcontext():
+        LogisticRegression(n_jobs=3).fit(path, "y").predict(path)
+    assert set(threading.enumerate()) <= set(before)
+
+
+def test_a_fork_watches_its_own_memory():
+    script = """
+import os
+from logitmill.engine.ceiling import resident
+resident()
+if os.fork():
+    os.wait()
+else:
+    before, held = resident(), b"x" * 2**26
+    print(resident() - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) == pytest.approx(2**26, rel=0.1)
+
+
+@pytest.mark.skipif(not HAS_AVX512, reason="Arrow has no choice here")
+@pytest.mark.parametrize(("given", "level"), [(None, "avx2"), ("AVX512", "avx512")])
+def test_arrow_uses_avx2_unless_the_user_has_chosen(monkeypatch, given, level):
+    monkeypatch.delenv("ARROW_USER_SIMD_LEVEL", raising=False)
+    if given:
+        monkeypatch.setenv("ARROW_USER_SIMD_LEVEL", given)
+    code = "print(pyarrow.runtime_info().simd_level, os.environ.get('ARROW_USER_SIMD_LEVEL'))"
+    script = f"import os, pyarrow; from logitmill import LogisticRegression; {code}"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{level} {given}\n"
 
 
 def test_a_pickled_shard_reads_the_same_rows(tmp_path):

@@ -289,7 +289,7 @@ def test_groups_that_model_errors_ignore_get_a_warning(t8):
 
 def test_limits_are_refused_after_one_pass(monkeypatch, t8):
     passes, begin = [], Dataset.begin_pass
-    monkeypatch.setattr(Dataset, "begin_pass", lambda data: (passes.append(1), begin(data)))
+    monkeypatch.setattr(Dataset, "begin_pass", lambda *given: (passes.append(1), begin(*given)))
     rows = np.arange(60_000)
     with pytest.raises(Error, match="6,000 coefficients, and the limit for standard errors is 5,000"):
         exact().fit(pa.table({"g": (rows // 10).astype(str)}), rows % 2)

@@ -16,16 +16,18 @@ _LEAST_GROWTH = 0.02  # Since the last trim, for another to be worth its time.
 _LARGEST_KEPT_BLOCK = 16 << 20
 
 
+@functools.cache
+def _memory_counts(_process: int) -> int:
+    """A descriptor that stays open, as opening takes several times as long as reading. A fork needs its own."""
+    return os.open("/proc/self/statm", os.O_RDONLY)
+
+
 def resident() -> int:
     """In bytes, or 0 where the system does not say."""
     try:
-        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+        return int(os.pread(_memory_counts(os.getpid()), 128, 0).split()[1]) * mmap.PAGESIZE
     except OSError:
         return 0
-    try:
-        return int(os.read(descriptor, 128).split()[1]) * mmap.PAGESIZE
-    finally:
-        os.close(descriptor)
 
 
 def trim() -> None:

@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from logitmill.encoding.batch import Batch
 from logitmill.encoding.rows import Chunk, Rows
+from logitmill.encoding.woven import Woven
 from logitmill.engine.budget import Needs, Plan, make_plan, too_small
 from logitmill.engine.ceiling import Ceiling, keep_freed_memory, trim
 from logitmill.engine.monitor import Monitor
 from logitmill.engine.store import Entry, Store
-from logitmill.engine.threads import Check, in_order
+from logitmill.engine.threads import Check, Crew, in_order
 from logitmill.sources.base import MIB, Reading, Source
 from logitmill.sources.blocks import recycling
 from logitmill.sources.spool import Filed
@@ -59,7 +60,7 @@ class Held:
     def fold(self, fold: Fold[S]) -> S:
         tasks = [partial(lambda batch, _: [fold.of(batch)], batch) for batch in self.batches]
         is_worth_threads = sum(batch.nbytes for batch in self.batches) > MIB
-        with closing(in_order(tasks, self.threads if is_worth_threads else 1)) as parts:
+        with closing(in_order(tasks, self.threads if is_worth_threads else 1, helps=True)) as parts:
             total = merged(fold, parts)
         assert total is not None
         return total
@@ -91,16 +92,20 @@ class Dataset:
             source.is_resident, len(source.schema), self.rows * source.row_bytes * (not source.is_remote)
         )
         self.binder: Callable[[Rows], Batch] | None = None
+        self.weaver: Callable[[Batch], Batch | Woven] | None = None  # For cached batches, if that would pay.
+        self._takes_woven = False  # Whether this pass's fold does.
         self.passes = 0
         self.expected_passes = 3  # It only bears on what to keep or spill.
         self.streamed_passes = 0  # So many keep nothing, as they should be all.
         self.is_streaming = False
         self.plan = Plan(1, 0, 0, False)
         self._next_file_check = 0.0
+        self._crew = Crew()
         self._exits = ExitStack()
         self._exits.enter_context(recycling())
 
     def close(self) -> None:
+        self._crew.dismiss()
         self.store.clear()
         self.store.spool.close()
         self._exits.close()
@@ -132,6 +137,8 @@ class Dataset:
     def reserve(self, needs: Callable[[int], Needs], purpose: str, during_pass: bool = False) -> None:
         """Make room for a job's needs, by using fewer threads and keeping less of the data."""
         plan = self.require(needs, purpose)
+        if not (plan.is_roomy or during_pass):
+            self._crew.dismiss()  # An idle thread would keep what others free of its heap.
         is_same_reading = (plan.threads, plan.reader) == (self.plan.threads, self.plan.reader)
         self.store.resize(plan.cache * (is_same_reading or not during_pass), packs=not plan.is_roomy)
         if not (plan.is_roomy or during_pass):
@@ -143,8 +150,8 @@ class Dataset:
     def hold_ceiling(self) -> None:
         self.ceiling.hold(self.store.shed)
 
-    def begin_pass(self) -> None:
-        self.passes += 1
+    def begin_pass(self, takes_woven: bool = False) -> None:
+        self.passes, self._takes_woven = self.passes + 1, takes_woven
         self.store.passes_to_come = abs(self.expected_passes - self.passes)  # A fit that overruns tends to go on.
         self.store.is_rereading = self.passes > 1
         # Touching new memory costs as much as decoding a local file, so that is not kept just in case.
@@ -173,7 +180,12 @@ class Dataset:
         if isinstance(stored, Filed):
             self.hold_ceiling()
             stored = stored.load()
+        if isinstance(stored, Woven):
+            return stored if self._takes_woven else stored.unwoven()
         item = self._bound(stored)
+        if self._takes_woven and self.weaver is not None and self.plan.is_roomy and len(item):
+            item = self.weaver(item)
+            self.hold_ceiling()
         return item if item is stored else self.store.replace(entry, item)
 
     def _read(self, number: int, check: Check) -> Iterable[Any]:
@@ -225,7 +237,7 @@ class Dataset:
         With `only`, it is over those shards, and is not a pass.
         """
         if only is None:
-            self.begin_pass()
+            self.begin_pass(getattr(fold, "takes_woven", False))
         if only is None and len(self.shards) == 1 and self.rows <= self.batch_rows:  # There is nothing to share out.
             return merged(fold, map(fold.of, self.items(0, lambda: None)), watch)  # type: ignore[return-value]
         numbers, done = range(len(self.shards)) if only is None else only, {}
@@ -249,7 +261,7 @@ class Dataset:
                 tasks += [partial(self._fold_entry, fold, number, entry) for entry in entries]
             else:
                 tasks.append(partial(self._fold_shard, fold, number, watch))
-        return in_order(tasks, threads, ahead=threads // 2 * 2)
+        return in_order(tasks, threads, ahead=threads // 2 * 2, helps=True, crew=self._crew)
 
     def scan(
         self, function: Callable[[Any], T], order: Sequence[int] | None = None, reads_ahead: bool = True
@@ -261,7 +273,8 @@ class Dataset:
         threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
         # A streamed fit plans a reader's memory for two batches: one that waits, and the next.
         depth = 1 if self.is_streaming and self._is_tight else SCAN_DEPTH
-        return in_order(tasks, threads, depth, ahead=threads // 2 * 2 * (not self._is_tight and not self.is_streaming))
+        ahead = threads // 2 * 2 * (not self._is_tight and not self.is_streaming)
+        return in_order(tasks, threads, depth, ahead, crew=self._crew)
 
 
 def _by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:

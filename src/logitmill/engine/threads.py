@@ -1,10 +1,12 @@
 """Run tasks side by side, and hand on their results in order."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Check = Callable[[], None]
@@ -17,15 +19,66 @@ class _Stopped(BaseException):
     pass
 
 
+class _Claimed(NamedTuple):
+    task: Task[Any]
+    queue: deque[Any]
+
+
 class _Failure:
     def __init__(self, error: BaseException) -> None:
         self.error = error
 
 
-def in_order(tasks: Sequence[Task[T]], threads: int, depth: int = 1, ahead: int = 0) -> Generator[T, None, None]:
+class Crew:
+    """Threads that wait for more work until they are dismissed.
+
+    Arrow's allocator has a heap for each thread, so a new thread for each pass would touch new memory in each.
+    """
+
+    def __init__(self) -> None:
+        self._members: list[tuple[threading.Thread, SimpleQueue[Any]]] = []
+        self._idle: list[SimpleQueue[Any]] = []
+
+    def start(self, work: Callable[[], None]) -> threading.Event:
+        """The event is set once the work, which raises nothing, is done."""
+        if self._idle:
+            jobs = self._idle.pop()
+        else:
+            thread = threading.Thread(target=self._serve, args=[jobs := SimpleQueue()], name="logitmill", daemon=True)
+            self._members.append((thread, jobs))
+            thread.start()
+        jobs.put((work, done := threading.Event()))
+        return done
+
+    def _serve(self, jobs: SimpleQueue[Any]) -> None:
+        for work, done in iter(jobs.get, None):
+            work()
+            del work
+            self._idle.append(jobs)
+            done.set()
+
+    def dismiss(self) -> None:
+        """Later work gets new threads."""
+        for _, jobs in self._members:
+            jobs.put(None)
+        for thread, _ in self._members:
+            if thread.ident is not None:
+                thread.join()
+        self._members, self._idle = [], []
+
+
+def in_order(
+    tasks: Sequence[Task[T]],
+    threads: int,
+    depth: int = 1,
+    ahead: int = 0,
+    helps: bool = False,
+    crew: Crew | None = None,
+) -> Generator[T, None, None]:
     """Each task's results in turn. A task holds up to `depth` of them, and `ahead` tasks may wait, finished.
 
-    The threads live only as long as this generator, so a fork or an interrupt leaves none behind.
+    If the caller `helps`, it is one of the threads, which suits tasks of one result that is quick to take.
+    Unless the others are from a `crew`, they live only as long as this generator.
     """
     if threads + ahead <= 1 or len(tasks) + depth <= 2:
         for task in tasks:
@@ -40,64 +93,73 @@ def in_order(tasks: Sequence[Task[T]], threads: int, depth: int = 1, ahead: int 
         if is_over:
             raise _Stopped
 
-    def put(queue: deque[Any], item: Any, room: int) -> None:
+    def may_start() -> bool:
+        return started < min(finished + threads + ahead, len(tasks))
+
+    def claim() -> tuple[Task[T], deque[Any]]:
+        nonlocal started
+        started += 1
+        return tasks[started - 1], queues.setdefault(started - 1, deque())
+
+    def put(queue: deque[Any], item: Any, room: float) -> None:
         with changed:
             changed.wait_for(lambda: is_over or len(queue) < room)
             queue.append(item)
             changed.notify_all()
-        check()
+
+    def run(task: Task[T], queue: deque[Any], room: float, caught: type[BaseException]) -> bool:
+        """Whether it went well. A failure waits for its turn, so that it is the same one on every run."""
+        try:
+            for item in task(check):
+                put(queue, item, room)
+                del item
+                check()
+        except caught as error:
+            put(queue, _Failure(error), math.inf)
+            return False
+        put(queue, _DONE, math.inf)
+        return True
 
     def work() -> None:
-        nonlocal started
-        queue: deque[Any] = deque()
-
-        def may_start() -> bool:
-            return is_over or started < finished + threads + ahead
-
-        try:
-            while True:
-                with changed:
-                    changed.wait_for(may_start)
-                    if is_over or started == len(tasks):
-                        return
-                    task, queue = tasks[started], queues.setdefault(started, deque())
-                    started += 1
-                for item in task(check):
-                    put(queue, item, depth)
-                    del item
-                put(queue, _DONE, depth + 1)
-        except BaseException as error:
+        while True:
             with changed:
-                queue.append(_Failure(error))
-                changed.notify_all()
+                changed.wait_for(lambda: is_over or started == len(tasks) or may_start())
+                if is_over or started == len(tasks):
+                    return
+                claimed = claim()
+            if not run(*claimed, depth, BaseException):
+                return
 
-    workers = [threading.Thread(target=work, name="logitmill", daemon=True) for _ in range(min(threads, len(tasks)))]
+    workers, endings = crew or Crew(), []
     try:
-        for worker in workers:
-            worker.start()
+        for _ in range(min(threads, len(tasks)) - helps):
+            endings.append(workers.start(work))
         while finished < len(tasks):
             with changed:
-                changed.wait_for(lambda: queues.get(finished))  # noqa: B023
-                item = queues[finished].popleft()
+                changed.wait_for(lambda: queues.get(finished) or (helps and may_start()))  # noqa: B023
+                item = queues[finished].popleft() if queues.get(finished) else _Claimed(*claim())
                 if item is _DONE:
                     del queues[finished]
                     finished += 1
                 changed.notify_all()
             if isinstance(item, _Failure):
                 raise item.error
-            if item is not _DONE:
+            if isinstance(item, _Claimed):
+                helps = run(*item, math.inf, Exception)
+            elif item is not _DONE:
                 yield item
             del item
     finally:
         with changed:
             is_over = True
             changed.notify_all()
-        for worker in workers:
-            if worker.ident is not None:
-                worker.join()
+        for ending in endings:
+            ending.wait()
+        if crew is None:
+            workers.dismiss()
 
 
 def side_by_side(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
     """`function` of each item. All results are kept, so a slow item holds up no other."""
     tasks = [partial(lambda item, _: [function(item)], item) for item in items]
-    return list(in_order(tasks, threads, ahead=len(tasks) if threads > 1 else 0))
+    return list(in_order(tasks, threads, ahead=len(tasks) if threads > 1 else 0, helps=True))

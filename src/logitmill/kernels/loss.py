@@ -4,7 +4,20 @@ from logitmill.kernels.columns import Array, scratch
 from logitmill.kernels.compiling import inlined, routine
 from logitmill.kernels.elementary import exp_nonpositive, log1p_nonnegative
 from logitmill.kernels.products import find_margins
-from logitmill.kernels.simd import LANES, Pointer, fma, if_equal, if_less, load, minus_abs, row, splat, store, total
+from logitmill.kernels.simd import (
+    LANES,
+    Pointer,
+    Vector,
+    fma,
+    if_equal,
+    if_less,
+    load,
+    minus_abs,
+    row,
+    splat,
+    store,
+    total,
+)
 from logitmill.kernels.tiles import LABEL, PITCH, Tile
 
 # The planes of a work array. Each has a row for each output; a binary model has one output and
@@ -17,11 +30,30 @@ def new_work(outputs: int) -> Array:
 
 
 @inlined
+def bernoulli_derivatives(
+    m: Vector, odds: Vector, y: Vector, w: Vector, linear: Vector, growth: Vector
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """The residual and the curvature, given odds = exp(-|m|), and then the two running parts of the loss.
+
+    The loss is max(m, 0) - y m + log(1 + odds), which overflows nowhere and is exact in both tails.
+    """
+    likely, guess = 1.0 / (odds + 1.0), if_less(m, 0.0, 0.0, 1.0)
+    miss, unlikely = (guess - y) * w, odds * w * likely
+    residual = fma(unlikely, fma(guess, -2.0, 1.0), miss)
+    return residual, likely * unlikely, fma(miss, m, linear), fma(growth + 1.0, odds * w, growth)
+
+
+@inlined
+def bernoulli_loss(linear: Vector, growth: Vector, logs: Vector, zero_or_one: bool) -> float:
+    """With weights of 0 or 1, `growth` is the product of the 1 + odds, less 1, so a tile takes only one log."""
+    return float(total(linear + (log1p_nonnegative(growth) if zero_or_one else logs)))
+
+
+@inlined
 def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work: Array, scores: bool) -> float:
-    """max(m, 0) - y m + log(1 + exp(-|m|)), which overflows nowhere and is exact in both tails."""
     margin, residual, curvature = row(work[MARGIN], 0), row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
     negative, positive = row(work[PROBABILITY], 0), row(work[PROBABILITY], 1)
-    label, loss, growth = row(tile.numbers, LABEL), splat(0.0), splat(0.0)
+    label, linear, growth, logs = row(tile.numbers, LABEL), splat(0.0), splat(0.0), splat(0.0)
     for i in range(0, count, LANES):
         store(residual, i, exp_nonpositive(minus_abs(load(margin, i))))
     if scores:
@@ -32,16 +64,13 @@ def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work:
             store(negative, i, if_less(m, 0.0, likely, unlikely))
         return 0.0
     for i in range(0, 0 if zero_or_one else count, LANES):
-        loss = fma(log1p_nonnegative(load(residual, i)), load(weight, i), loss)
+        logs = fma(log1p_nonnegative(load(residual, i)), load(weight, i), logs)
     for i in range(0, count, LANES):
-        m, w, odds = load(margin, i), load(weight, i), load(residual, i)
-        likely, guess = 1.0 / (odds + 1.0), if_less(m, 0.0, 0.0, 1.0)
-        miss, unlikely = (guess - load(label, i)) * w, odds * w * likely
-        store(residual, i, fma(unlikely, fma(guess, -2.0, 1.0), miss))
-        store(curvature, i, likely * unlikely)
-        # With weights of 0 or 1, multiply the 1 + odds together, less 1, and take one log for the tile.
-        loss, growth = fma(miss, m, loss), fma(growth + 1.0, odds * w, growth)
-    return float(total(loss + log1p_nonnegative(growth) if zero_or_one else loss))
+        m, odds = load(margin, i), load(residual, i)
+        r, h, linear, growth = bernoulli_derivatives(m, odds, load(label, i), load(weight, i), linear, growth)
+        store(residual, i, r)
+        store(curvature, i, h)
+    return bernoulli_loss(linear, growth, logs, zero_or_one)
 
 
 @inlined

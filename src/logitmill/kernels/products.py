@@ -129,13 +129,27 @@ def _sum_by_level(tile: Tile, count: int, residual: Pointer, curvature: Pointer,
             _add_to(sums, width, d, r, h)
 
 
+@inlined
+def uncentred_intercept(coef: Pointer, centres: Array) -> float:
+    """The intercept for columns that still have these centres in them."""
+    base: float = coef[0]
+    for j in range(len(centres)):
+        base -= centres[j] * coef[1 + j]
+    return base
+
+
+@inlined
+def add_to_intercept(into: Array, centres: Array, residual: float, curvature: float) -> None:
+    """A tile's totals. They also take the centres out of the products of columns that still had them."""
+    _add_to(row(into, 0), into.shape[1], unspecialised(0), residual, curvature)
+    for j in range(len(centres)):
+        into[1 + j, 0] -= centres[j] * residual
+
+
 @routine
 def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer, alone: bool) -> None:
     """margin = offset + X @ coef."""
-    base = coef[0]
-    for j in range(len(tile.uncentred)):
-        base -= tile.uncentred[j] * coef[1 + j]
-    offset = row(tile.numbers, OFFSET)
+    base, offset = uncentred_intercept(coef, tile.uncentred), row(tile.numbers, OFFSET)
     for i in range(0, count, LANES):
         store(margin, i, load(offset, i) + base)
     _add_columns(tile, FLOAT32, np.float32, count, coef, margin, alone)
@@ -159,12 +173,9 @@ def add_gradient(tile: Tile, count: int, residual: Pointer, curvature: Pointer, 
     residuals = curvatures = splat(0.0)
     for i in range(0, count, LANES):
         residuals, curvatures = residuals + load(residual, i), curvatures + load(curvature, i)
-    net = total(residuals)
-    _add_to(sums, width, unspecialised(0), net, total(curvatures))
     _dot_columns(tile, FLOAT32, np.float32, count, residual, sums, width)
     _dot_columns(tile, FLOAT64, np.float64, count, residual, sums, width)
-    for j in range(len(tile.uncentred)):
-        sums[width * (1 + j)] -= tile.uncentred[j] * net
+    add_to_intercept(into, tile.uncentred, total(residuals), total(curvatures))
     if width == 2:  # A loop for each.
         _sum_by_level(tile, count, residual, curvature, sums, unspecialised(2))
     else:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from logitmill.kernels.columns import ADDRESS, STRIDE, Array
+from logitmill.kernels.columns import Array
 from logitmill.kernels.compiling import inlined, kernel, unspecialised
 from logitmill.kernels.gram import Grams, add_tile_gram
 from logitmill.kernels.loss import CURVATURE, MARGIN, PROBABILITY, RESIDUAL, tile_loss
 from logitmill.kernels.moments import add_moments
 from logitmill.kernels.products import add_gradient
-from logitmill.kernels.simd import LANES, Pointer, load, pointer, row, store
-from logitmill.kernels.tiles import FIRST_TERM, FOLD, TILE, WEIGHT, Tile, next_tile
+from logitmill.kernels.simd import LANES, Pointer, load, row, store
+from logitmill.kernels.tiles import FIRST_TERM, FOLD, TILE, WEIGHT, Tile, has_boolean_weights, next_tile
 
 
 def new_row_values(rows: int, count: int) -> Array:
@@ -60,9 +60,7 @@ def sweep(
     columns, while they are in cache. Each of these four is skipped if it is empty.
     """
     models, outputs, _ = coef.shape
-    zero_or_one = table[WEIGHT, STRIDE] == 1 or (  # A weight of one byte is a boolean.
-        table[WEIGHT, STRIDE] == 0 and pointer(table[WEIGHT, ADDRESS], np.float64)[0] == 1.0
-    )
+    zero_or_one = has_boolean_weights(table)
     for first in range(0, rows, TILE):
         # With several outputs, it pays to widen each value once rather than at each use.
         count = next_tile(tile, table, frame, unspecialised(0), first, rows, models * outputs == 1)

@@ -22,7 +22,7 @@ from logitmill.kernels.columns import (
     scratch,
 )
 from logitmill.kernels.compiling import inlined, routine, unspecialised
-from logitmill.kernels.simd import LANES, address_of, pointer, row
+from logitmill.kernels.simd import LANES, Pointer, address_of, pointer, row
 
 TILE = 1024
 PITCH = TILE + 2 * LANES  # Not a power of two, so that a tile's columns fall in different cache sets.
@@ -69,14 +69,19 @@ def _enlist(tile: Tile, kind: int, address: int, slot: int, advance: int) -> Non
     tile.counts[kind] = place + 1
 
 
+@inlined
+def suits_in_place(line: Pointer, frame: Array, j: int) -> bool:
+    is_near = abs(frame[CENTRE, j]) <= _MOST_OFFSET_IN_PLACE * frame[SPREAD, j]
+    return bool(is_near and (is_packed(line, FLOAT32, 4) or is_packed(line, FLOAT64, 8)))
+
+
 @routine
 def aim(tile: Tile, table: Array, frame: Array, start: int, in_place: bool) -> None:
     """Choose where each dense term is read: from the batch itself, if allowed, or from a copy."""
     tile.counts[FLOAT32] = tile.counts[FLOAT64] = 0
     for j in range(frame.shape[1]):
         line = row(table, FIRST_TERM + j)
-        near = in_place and abs(frame[CENTRE, j]) <= _MOST_OFFSET_IN_PLACE * frame[SPREAD, j]
-        if near and (is_packed(line, FLOAT32, 4) or is_packed(line, FLOAT64, 8)):
+        if in_place and suits_in_place(line, frame, j):
             kind = FLOAT32 if line[STRIDE] == 4 else FLOAT64
             _enlist(tile, kind, line[ADDRESS] + start * line[STRIDE], 1 + j, TILE * line[STRIDE])
             tile.uncentred[j] = frame[CENTRE, j]
@@ -109,15 +114,25 @@ def expect(tile: Tile, table: Array, start: int) -> None:
                 entry[2] = line[ADDRESS] + start * line[STRIDE] - entry[0] or entry[2]
 
 
-@routine
-def fill(tile: Tile, table: Array, frame: Array, start: int, count: int, at: int, is_first: bool) -> None:
-    """Copy rows of a batch to position `at` of the tile, but for the columns read in place.
+@inlined
+def has_boolean_weights(table: Array) -> bool:
+    """Whether all are 0 or 1. A weight of one byte is a boolean."""
+    stride = table[WEIGHT, STRIDE]
+    return bool(stride == 1 or (stride == 0 and pointer(table[WEIGHT, ADDRESS], np.float64)[0] == 1.0))
 
-    A constant weight or offset is still there from the tile before, unless this `is_first`.
-    """
+
+@inlined
+def read_roles(numbers: Array, table: Array, start: int, count: int, at: int, is_first: bool) -> None:
+    """A constant weight or offset is still there from the tile before, unless this `is_first`."""
     for line in range(FOLD + 1):
         if table[line, ADDRESS] and (table[line, STRIDE] or is_first):
-            read_numbers(row(table, line), start, count, 0.0, 0.0, row(tile.numbers[line], at))
+            read_numbers(row(table, line), start, count, 0.0, 0.0, row(numbers[line], at))
+
+
+@routine
+def fill(tile: Tile, table: Array, frame: Array, start: int, count: int, at: int, is_first: bool) -> None:
+    """Copy rows of a batch to position `at` of the tile, but for the columns read in place."""
+    read_roles(tile.numbers, table, start, count, at, is_first)
     stretch = rows_at_a_time(table, count)
     for done in range(0, count, stretch):
         rows, unread = min(stretch, count - done), 0

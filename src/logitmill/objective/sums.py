@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitmill.encoding.batch import Batch
+from logitmill.encoding.woven import Woven
 from logitmill.kernels.columns import Array
 from logitmill.kernels.gram import NO_GRAMS, Grams, completed, new_grams
 from logitmill.kernels.loss import MARGIN, PROBABILITY, new_work
+from logitmill.kernels.strips import sweep_strips
 from logitmill.kernels.sweep import new_row_values, sweep
-from logitmill.kernels.tiles import PITCH, TILE, Tile, new_tile
+from logitmill.kernels.tiles import CENTRE, FIRST_TERM, PITCH, TILE, Tile, new_tile
 
 NOTHING = np.empty((0, 0))
 _NO_SUMS, _FIRST_SPLIT = np.empty((0, 0, 0, 2)), np.zeros(1, np.int64)
@@ -48,7 +50,7 @@ def row_values(batch: Batch, frame: Array, coef: Array, probabilities: bool) -> 
     out = new_row_values(max(len(coef), 2) if probabilities else len(coef), len(batch))
     plane = PROBABILITY if probabilities else MARGIN
     tile, work = new_tile(batch.table, frame), new_work(len(coef))
-    given = coef[None], _FIRST_SPLIT, NOTHING, work, NOTHING
+    given = batch.in_own_slots(coef)[None], _FIRST_SPLIT, NOTHING, work, NOTHING
     sweep(tile, batch.table, frame, len(batch), *given, np.zeros(1), _NO_SUMS, plane, out, NO_GRAMS, 1, NOTHING)
     return out[:, : len(batch)]
 
@@ -124,18 +126,27 @@ class Evaluation(Summed):
             blocks = {precision: new_grams(self._frame.shape[1], 0, 0, precision) for precision in self._precisions}
             return _Room(tile, new_work(outputs), np.empty((len(self._members), PITCH)), blocks)
 
-    def of(self, batch: Batch, moments: Array = NOTHING) -> list[Array]:
+    @property
+    def takes_woven(self) -> bool:
+        is_one_gradient = self._gradient and self._coef.shape[:2] == (1, 1) and not self._hessians
+        return is_one_gradient and not (self._ignores_offset or len(self._members))
+
+    def of(self, item: Batch | Woven, moments: Array = NOTHING) -> list[Array]:
         """With one request, `moments` can take those of the dense terms' columns on the way."""
+        batch = item.rest if isinstance(item, Woven) else item
         batch = replace(batch, offset=None) if self._ignores_offset else batch
         (models, outputs, slots), rows, room = self._coef.shape, batch.count, self._room(batch)
         loss, sums = np.zeros(models), np.zeros((models, outputs, slots, self._width)) if self._gradient else _NO_SUMS
+        if isinstance(item, Woven):
+            model, spare = (self._frame[CENTRE], self._coef[0, 0]), (room.tile.numbers, room.tile.numbers[FIRST_TERM:])
+            sweep_strips(item.strips, item.bare.table, *model, *spare, loss, sums[0, 0])
         where, scratch = (room.tile, batch.table, self._frame, rows), (self._members, room.work, room.weights)
 
         def run(chosen: slice, grams: Grams, thinning: int) -> None:
             given = self._coef[chosen], self._splits[chosen]
             sweep(*where, *given, *scratch, loss[chosen], sums[chosen], MARGIN, NOTHING, grams, thinning, moments)
 
-        if self._plain:
+        if self._plain and rows:
             run(slice(self._plain), NO_GRAMS, 1)
         result = [loss, sums]
         for m, (precision, thinning, dense_only) in enumerate(self._hessians, self._plain):

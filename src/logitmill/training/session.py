@@ -12,6 +12,7 @@ from logitmill.encoding.batch import Binder
 from logitmill.encoding.blocks import Category
 from logitmill.encoding.recipe import Recipe, Roles, choose_inputs, needed_columns
 from logitmill.encoding.rows import Rows
+from logitmill.encoding.woven import woven
 from logitmill.engine import budget
 from logitmill.engine.budget import Needs
 from logitmill.engine.ceiling import Ceiling
@@ -27,7 +28,7 @@ from logitmill.objective.chains import ChainedEvaluation, Chains
 from logitmill.objective.epoch import Epoch
 from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
 from logitmill.outputs import Path, check_writable
-from logitmill.solvers.options import SGD
+from logitmill.solvers.options import GD, SGD
 from logitmill.sources.base import Source, Wanted
 from logitmill.sources.inputs import check_kinds, keeping_dates_apart, opened, preparer, wanted_by
 from logitmill.sources.memory import content_checksum
@@ -45,6 +46,9 @@ from logitmill.training.learning import (
 from logitmill.training.settings import Settings
 
 S = TypeVar("S")
+
+_PASSES_TO_WEAVE = 12  # By then the copy has paid for itself.
+_BYTES_TO_WEAVE = 16 << 20  # Less stays in the processor's cache.
 
 
 @dataclass
@@ -127,6 +131,12 @@ class Session:
         return evaluation.answers(held.fold(evaluation))
 
 
+def _is_worth_weaving(data: Dataset, settings: Settings) -> bool:
+    """The user's own memory is not copied."""
+    is_long = isinstance(settings.solver, GD) and data.expected_passes > _PASSES_TO_WEAVE
+    return is_long and not data.source.is_resident and data.rows * data.source.row_bytes > _BYTES_TO_WEAVE
+
+
 def _journal(settings: Settings, source: Source, roles: Roles, expression: Any, extra: dict[str, str]) -> Journal:
     if settings.checkpoint is None:
         return Journal()
@@ -206,4 +216,6 @@ def training(
         survey = partial(learn, recipe, data, settings, earlier, guess and guess_from)
         learned = journal.remember(lambda: ["survey"], survey, LEARNED_TYPES)
         binder = data.binder = Binder(learned.encoding, learned.classes, roles)
+        if _is_worth_weaving(data, settings):
+            data.weaver = partial(woven, frame=learned.encoding.frame)
         yield Session(settings, recipe, data, journal, learned, binder, began)
