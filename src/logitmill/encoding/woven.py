@@ -1,6 +1,7 @@
 """A second layout for a batch of floats, which pays for its copy if many gradient passes are to come."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,37 +10,48 @@ from logitmill.encoding.batch import Batch
 from logitmill.kernels.columns import Array
 from logitmill.kernels.strips import STRIP, can_weave, weave
 from logitmill.kernels.tiles import FIRST_TERM, TILE
+from logitmill.lazy import lazy
+
+_PIECE_BYTES = 2 << 20  # So small, from Arrow's allocator, a piece reuses the memory of columns that were woven before.
 
 
 @dataclass(frozen=True)
 class Woven:
-    strips: Array  # [strips, columns, rows]: the numbers of all whole tiles.
+    pieces: list[Array]  # Each [tiles, strips, columns, rows]. They hold the numbers of all whole tiles.
     bare: Batch  # All rows, without their numbers.
     rest: Batch  # The rows after the last whole tile.
 
     def __len__(self) -> int:
         return len(self.bare)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "places"}  # Addresses do not travel.
+
     @property
     def nbytes(self) -> int:
-        return self.strips.nbytes + self.bare.nbytes + self.rest.nbytes
+        return sum(piece.nbytes for piece in self.pieces) + self.bare.nbytes + self.rest.nbytes
+
+    @lazy
+    def places(self) -> Array:
+        """The address of each tile."""
+        return np.concatenate([piece.ctypes.data + piece.strides[0] * np.arange(len(piece)) for piece in self.pieces])
 
     def unwoven(self) -> Batch:
-        (strips, columns, _), rest = self.strips.shape, self.rest
-        numbers = np.empty((columns, len(self)), self.strips.dtype)
-        np.copyto(numbers[:, : strips * STRIP].reshape(columns, strips, STRIP), self.strips.transpose(1, 0, 2))
-        numbers[:, strips * STRIP :] = np.column_stack(rest.numbers).T
+        rest, parts = self.rest, [np.moveaxis(piece, 2, 0).reshape(piece.shape[2], -1) for piece in self.pieces]
+        numbers = np.concatenate([*parts, np.column_stack(rest.numbers).T], axis=1)
         return replace(self.bare, numbers=[numbers.T], sources=rest.sources, details=rest.details)
 
 
 def woven(batch: Batch, frame: Array) -> Woven | Batch:
     """The batch as it is, unless all its terms are columns of one type that kernels read in place."""
-    lines, whole = batch.table[FIRST_TERM:], len(batch) // TILE * TILE
-    if batch.sparse or not whole or not can_weave(lines, frame):
+    lines, tiles = batch.table[FIRST_TERM:], len(batch) // TILE
+    if batch.sparse or not tiles or not can_weave(lines, frame):
         return batch
-    dtype = batch.numbers[0].dtype
-    # From the allocator that the columns go back to, so that no new memory is touched.
-    room = pa.allocate_buffer(whole * len(lines) * dtype.itemsize)
-    weave(lines, strips := np.frombuffer(room, dtype).reshape(-1, len(lines), STRIP))
+    dtype, pieces = batch.numbers[0].dtype, []
+    tile_bytes = TILE * len(lines) * dtype.itemsize
+    for first in range(0, tiles, step := max(_PIECE_BYTES // tile_bytes, 1)):
+        room = pa.allocate_buffer(min(step, tiles - first) * tile_bytes)
+        pieces.append(np.frombuffer(room, dtype).reshape(-1, TILE // STRIP, len(lines), STRIP))
+        weave(lines, first * TILE, pieces[-1])
     bare = replace(batch, numbers=[], sources=batch.sources[:0], details=batch.details[:0])
-    return Woven(strips, bare, batch.take(np.arange(whole, len(batch))))
+    return Woven(pieces, bare, batch.take(np.arange(tiles * TILE, len(batch))))

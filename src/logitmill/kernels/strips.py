@@ -17,6 +17,7 @@ from logitmill.kernels.simd import (
     load,
     minus_abs,
     pointer,
+    prefetch,
     prefetch_near,
     row,
     size_of,
@@ -24,7 +25,16 @@ from logitmill.kernels.simd import (
     store,
     total,
 )
-from logitmill.kernels.tiles import LABEL, OFFSET, TILE, WEIGHT, has_boolean_weights, read_roles, suits_in_place
+from logitmill.kernels.tiles import (
+    FIRST_TERM,
+    LABEL,
+    OFFSET,
+    TILE,
+    WEIGHT,
+    has_boolean_weights,
+    read_roles,
+    suits_in_place,
+)
 
 STRIP = 4 * LANES
 _BYTES_AHEAD, _CACHE_LINE = 12_288, 64
@@ -42,15 +52,16 @@ def can_weave(lines: Array, frame: Array) -> bool:
 
 
 @kernel
-def weave(lines: Array, strips: Array) -> None:
-    """Fill strips[strip, column, row] from packed columns of its type."""
-    for first in range(0, len(strips), TILE // STRIP):
+def weave(lines: Array, start: int, tiles: Array) -> None:
+    """Fill tiles[tile, strip, column, row] from packed columns of its type, from row `start` on."""
+    for t in range(len(tiles)):
         for j in range(len(lines)):
-            values = pointer(lines[j, ADDRESS], strips.dtype)
-            for s in range(first, first + TILE // STRIP):
-                out = row(strips[s], j)
+            values, first = pointer(lines[j, ADDRESS], tiles.dtype), start + t * TILE
+            for s in range(TILE // STRIP):
+                out = row(tiles[t, s], j)
                 for i in range(0, STRIP, LANES):
-                    store(out, i, load(values, s * STRIP + i))
+                    prefetch(values, first + TILE + s * STRIP + i)
+                    store(out, i, load(values, first + s * STRIP + i))
 
 
 @inlined
@@ -73,19 +84,22 @@ def _odds(margin: Vector) -> Vector:
 
 @kernel
 def sweep_strips(
-    strips: Array, table: Array, centres: Array, coef: Array, roles: Array, lanes: Array, loss: Array, sums: Array
+    like: Array, places: Array, table: Array, centres: Array, coef: Array, room: Array, loss: Array, sums: Array
 ) -> None:
-    """Add to loss[0] and sums[slots, 1 or 2]. `roles` is room for a tile of each, and `lanes` for a vector a term."""
-    columns, dots = strips.shape[1], row(lanes, 0)
-    label, weight, offset = row(roles, LABEL), row(roles, WEIGHT), row(roles, OFFSET)
+    """Add to loss[0] and sums[slots, 1 or 2]. `places` has the address of each tile, whose type is that of `like`.
+
+    `room` is a tile's `numbers`.
+    """
+    columns, dots = len(centres), row(room, FIRST_TERM)
+    label, weight, offset = row(room, LABEL), row(room, WEIGHT), row(room, OFFSET)
     base, zero_or_one = uncentred_intercept(row(coef, 0), centres), has_boolean_weights(table)
-    for first in range(0, len(strips) * STRIP, TILE):
-        read_roles(roles, table, first, unspecialised(TILE), unspecialised(0), first == 0)
+    for first in range(0, len(places) * TILE, TILE):
+        read_roles(room, table, first, unspecialised(TILE), unspecialised(0), first == 0)
         linear = growth = logs = residuals = curvatures = splat(0.0)
         for j in range(columns):
             store(dots, j * LANES, splat(0.0))
         for i in range(0, TILE, STRIP):
-            strip = row(strips, (first + i) // STRIP)
+            strip = pointer(places[first // TILE] + i * columns * like.itemsize, like.dtype)
             m0, m1, m2, m3 = _four(offset, i)
             m0, m1, m2, m3 = m0 + base, m1 + base, m2 + base, m3 + base
             for j in range(columns):

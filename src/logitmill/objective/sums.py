@@ -13,7 +13,7 @@ from logitmill.kernels.gram import NO_GRAMS, Grams, completed, new_grams
 from logitmill.kernels.loss import MARGIN, PROBABILITY, new_work
 from logitmill.kernels.strips import sweep_strips
 from logitmill.kernels.sweep import new_row_values, sweep
-from logitmill.kernels.tiles import CENTRE, FIRST_TERM, PITCH, TILE, Tile, new_tile
+from logitmill.kernels.tiles import CENTRE, PITCH, TILE, Tile, new_tile
 
 NOTHING = np.empty((0, 0))
 _NO_SUMS, _FIRST_SPLIT = np.empty((0, 0, 0, 2)), np.zeros(1, np.int64)
@@ -138,8 +138,8 @@ class Evaluation(Summed):
         (models, outputs, slots), rows, room = self._coef.shape, batch.count, self._room(batch)
         loss, sums = np.zeros(models), np.zeros((models, outputs, slots, self._width)) if self._gradient else _NO_SUMS
         if isinstance(item, Woven):
-            model, spare = (self._frame[CENTRE], self._coef[0, 0]), (room.tile.numbers, room.tile.numbers[FIRST_TERM:])
-            sweep_strips(item.strips, item.bare.table, *model, *spare, loss, sums[0, 0])
+            model = self._frame[CENTRE], self._coef[0, 0]
+            sweep_strips(item.pieces[0], item.places, item.bare.table, *model, room.tile.numbers, loss, sums[0, 0])
         where, scratch = (room.tile, batch.table, self._frame, rows), (self._members, room.work, room.weights)
 
         def run(chosen: slice, grams: Grams, thinning: int) -> None:
