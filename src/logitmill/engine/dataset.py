@@ -144,7 +144,7 @@ class Dataset:
         if not (plan.is_roomy or during_pass):
             trim()
         self.plan = plan
-        if len(self.shards) > 1 and plan.cache > _ROOM_TO_SPARE and not self._is_tight:
+        if self._has_room_to_spare:
             keep_freed_memory()
 
     def hold_ceiling(self) -> None:
@@ -171,6 +171,10 @@ class Dataset:
         """Whether the limit is near enough to need watching."""
         held = self.rows * self.source.row_bytes if self._keeps else self.plan.threads * self.plan.reader
         return self.plan.cache - 4 * held < self.limit / 2
+
+    @property
+    def _has_room_to_spare(self) -> bool:
+        return len(self.shards) > 1 and self.plan.cache > _ROOM_TO_SPARE and not self._is_tight
 
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
@@ -202,7 +206,8 @@ class Dataset:
             parallel = self._most_threads >= 2 * min(plan.threads, len(self.shards))
         is_large = shard.rows * self.source.row_bytes > 4 * MIB
         keeps = self._keeps and not self.is_streaming
-        reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, keeps and plan.is_roomy)
+        suits_malloc = (keeps and plan.is_roomy) or self._has_room_to_spare
+        reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, suits_malloc)
         items = map(self._bound, map(self.prepare, shard.read(reading)))
         for item in self.store.keeping(number, shard.rows, items) if keeps else items:
             reading.check()

@@ -52,7 +52,7 @@ class Reading:
     parallel: bool = False  # Whether cores are idle, so that Arrow may decode columns side by side.
     check: Callable[[], None] = field(default=lambda: None)  # Raises if the job has been stopped.
     is_tight: bool = True  # Whether memory is short, so that a reader must keep closely to its own.
-    is_kept: bool = False  # Whether the columns will stay in memory as they are read.
+    suits_malloc: bool = False  # Whether C's allocator would not be handing memory back between batches.
 
 
 class Shard(Protocol):

@@ -291,7 +291,7 @@ def _with_narrow_codes(columns: Columns) -> Columns:
 
 
 def _read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
-    if reading.is_kept and piece.size.decoded <= MIB * len(names):  # Arrow's own allocator takes twice their size.
+    if reading.suits_malloc and piece.size.decoded <= MIB * len(names):  # Arrow's own takes twice their size.
         options = options | {"pool": pa.system_memory_pool()}
     parts = piece.size.decoded / _BYTES_AT_A_TIME if piece.file.is_local else 1
     parts = min(parts, len(names) / 4 / pa.cpu_count()) if reading.parallel else parts
