@@ -37,6 +37,9 @@ def recode(codes: Array, lookup: Array) -> Array:
 
 def weigh(codes: Array, levels: int, weight: Array | None, sides: Array = _NO_SIDES) -> Array:
     """The total weight of each code. With a side, 0 or 1, for each row, it is of each code and side in turn."""
+    if levels == 2 and weight is None and not len(sides):
+        ones = np.count_nonzero(codes)
+        return np.array([len(codes) - ones, ones], float)
     lanes = np.zeros((4 if levels <= 4096 else 1, levels * (2 if len(sides) else 1)))
     add_weights(codes, sides, NO_WEIGHTS if weight is None else weight, lanes)
     return np.asarray(lanes.sum(axis=0))
