@@ -79,6 +79,26 @@ def test_no_thread_outlives_a_fit(tmp_path, monkeypatch, is_interrupted):
     assert set(threading.enumerate()) <= set(before)
 
 
+def test_interrupts_at_any_moment_leave_no_lock_held_and_no_thread():
+    script = """
+import gc, random, signal, threading, time
+from logitmill.engine.threads import in_order
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+random.seed(0)
+for turn in range(400):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-3, 3e-3))
+        for _ in in_order([lambda _: [1]] * 1_000_000, 3, ahead=2, helps=turn % 2):
+            pass
+    except KeyboardInterrupt:
+        pass
+gc.collect()
+time.sleep(0.5)
+print(sum(thread.is_alive() for thread in threading.enumerate()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=60) == b"1\n"
+
+
 def test_a_fork_watches_its_own_memory():
     script = """
 import os

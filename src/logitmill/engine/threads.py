@@ -2,6 +2,7 @@
 
 import math
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ T = TypeVar("T")
 Check = Callable[[], None]
 Task = Callable[[Check], Iterable[T]]  # It calls its argument often, and that raises once the run has ended.
 
-_DONE = object()
+_DONE, _NOT_YET = object(), object()
 
 
 class _Stopped(BaseException):
@@ -29,42 +30,44 @@ class _Failure:
         self.error = error
 
 
+def _serve(jobs: SimpleQueue[Any], idle: list[SimpleQueue[Any]], farewell: weakref.ref[Any]) -> None:
+    for work, ending in iter(jobs.get, farewell):
+        work()
+        del work
+        idle.append(jobs)
+        ending.put(None)
+
+
 class Crew:
-    """Threads that wait for more work until they are dismissed.
+    """Threads that wait for more work until they are dismissed, or dropped after an interrupt.
 
     Arrow's allocator has a heap for each thread, so a new thread for each pass would touch new memory in each.
     """
 
     def __init__(self) -> None:
-        self._members: list[tuple[threading.Thread, SimpleQueue[Any]]] = []
+        self._members: list[tuple[threading.Thread, Callable[[], None]]] = []
         self._idle: list[SimpleQueue[Any]] = []
 
-    def start(self, work: Callable[[], None]) -> threading.Event:
-        """The event is set once the work, which raises nothing, is done."""
+    def start(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Returns the function that waits for the work, which must raise nothing."""
         if self._idle:
             jobs = self._idle.pop()
         else:
-            thread = threading.Thread(target=self._serve, args=[jobs := SimpleQueue()], name="logitmill", daemon=True)
-            self._members.append((thread, jobs))
+            jobs = SimpleQueue()
+            farewell = weakref.ref(self, jobs.put)  # A finaliser in Python could swallow an interrupt.
+            thread = threading.Thread(None, _serve, "logitmill", [jobs, self._idle, farewell], daemon=True)
+            self._members.append((thread, partial(jobs.put, farewell)))
             thread.start()
-        jobs.put((work, done := threading.Event()))
-        return done
-
-    def _serve(self, jobs: SimpleQueue[Any]) -> None:
-        for work, done in iter(jobs.get, None):
-            work()
-            del work
-            self._idle.append(jobs)
-            done.set()
+        jobs.put((work, ending := SimpleQueue[None]()))
+        return ending.get
 
     def dismiss(self) -> None:
         """Later work gets new threads."""
-        for _, jobs in self._members:
-            jobs.put(None)
-        for thread, _ in self._members:
-            if thread.ident is not None:
+        members, self._members, self._idle = self._members, [], []
+        for thread, send_home in members:
+            send_home()
+            if thread.is_alive():
                 thread.join()
-        self._members, self._idle = [], []
 
 
 def in_order(
@@ -84,7 +87,8 @@ def in_order(
         for task in tasks:
             yield from task(lambda: None)
         return
-    changed = threading.Condition()
+    # A condition is Python code, in which an interrupt can leave its lock held or lost. So the caller waits for `news`.
+    changed, news = threading.Condition(lock := threading.RLock()), SimpleQueue[None]()
     queues: dict[int, deque[Any]] = {}
     started = finished = 0
     is_over = False
@@ -102,10 +106,11 @@ def in_order(
         return tasks[started - 1], queues.setdefault(started - 1, deque())
 
     def put(queue: deque[Any], item: Any, room: float) -> None:
-        with changed:
+        with lock:
             changed.wait_for(lambda: is_over or len(queue) < room)
             queue.append(item)
-            changed.notify_all()
+        if news.empty():
+            news.put(None)
 
     def run(task: Task[T], queue: deque[Any], room: float, caught: type[BaseException]) -> bool:
         """Whether it went well. A failure waits for its turn, so that it is the same one on every run."""
@@ -122,7 +127,7 @@ def in_order(
 
     def work() -> None:
         while True:
-            with changed:
+            with lock:
                 changed.wait_for(lambda: is_over or started == len(tasks) or may_start())
                 if is_over or started == len(tasks):
                     return
@@ -135,26 +140,30 @@ def in_order(
         for _ in range(min(threads, len(tasks)) - helps):
             endings.append(workers.start(work))
         while finished < len(tasks):
-            with changed:
-                changed.wait_for(lambda: queues.get(finished) or (helps and may_start()))  # noqa: B023
-                item = queues[finished].popleft() if queues.get(finished) else _Claimed(*claim())
+            with lock:
+                if queues.get(finished):
+                    item = queues[finished].popleft()
+                else:
+                    item = _Claimed(*claim()) if helps and may_start() else _NOT_YET
                 if item is _DONE:
                     del queues[finished]
                     finished += 1
                 changed.notify_all()
             if isinstance(item, _Failure):
                 raise item.error
-            if isinstance(item, _Claimed):
+            if item is _NOT_YET:
+                news.get()
+            elif isinstance(item, _Claimed):
                 helps = run(*item, math.inf, Exception)
             elif item is not _DONE:
                 yield item
             del item
     finally:
-        with changed:
+        with lock:
             is_over = True
             changed.notify_all()
-        for ending in endings:
-            ending.wait()
+        for wait in endings:
+            wait()
         if crew is None:
             workers.dismiss()
 
