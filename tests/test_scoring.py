@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import logitmill
 from logitmill import DataWarning, Features, LogisticRegression
+from tests.peak import measure
 
 ROWS = 2500
 
@@ -216,3 +217,34 @@ def test_a_zero_coefficient_excuses_a_vast_number_but_not_infinity(classes, meth
     for factors, name in [([1, np.inf], "x1"), ([1e300, 1], "x0")]:
         with pytest.raises(logitmill.Error, match=f"'{name}'.*infinity"):
             score(X * factors)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("rows", [40, 5000])
+def test_levels_add_their_coefficients_whether_they_repeat_much_or_little(rows, classes):
+    random = np.random.default_rng(0)
+
+    def table(count, letters):
+        return pa.table({"x": random.normal(size=count)} | {name: random.choice(letters, count) for name in "gh"})
+
+    model = LogisticRegression().fit(table(300, list("abcd")), random.integers(classes, size=300))
+    new, effects = table(rows, list("dzbay")), dict(zip(model.terms_, model.coef_.T, strict=True))
+    expected = np.array(
+        [
+            model.intercept_ + row["x"] * effects["x"] + sum(effects.get(f"{name}={row[name]}", 0) for name in "gh")
+            for row in new.to_pylist()
+        ]
+    )
+    unseen = [np.isin(new[name], ["y", "z"]).sum() for name in "gh"]
+    with pytest.warns(DataWarning, match=f"'g' in {unseen[0]:,} rows, 'h' in {unseen[1]:,} rows"):
+        np.testing.assert_allclose(model.decision_function(new), expected.squeeze(), atol=1e-14)
+
+
+def test_many_classes_of_hashed_ids_are_scored_within_the_memory_limit(tmp_path):
+    random, names = np.random.default_rng(0), [f"id{j}" for j in range(20)]
+    table = pa.table({name: pa.array(random.integers(10**6, size=200_000)).cast(pa.string()) for name in names})
+    pq.write_table(table, tmp_path / "ids.parquet", row_group_size=50_000)
+    model = LogisticRegression(features=Features(hashed=dict.fromkeys(names, 4)), alpha=1e4)
+    model.fit(table[:2000], np.arange(2000) % 40).save(tmp_path / "model")
+    found = measure(tmp_path / "ids.parquet", "predict_to", model=str(tmp_path / "model"), memory_limit="200MB")
+    assert found["added"] <= 200e6

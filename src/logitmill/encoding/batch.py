@@ -143,10 +143,15 @@ class Binder:
     folds: Callable[[Rows], Array] | None = None
     keeps_codes: bool = False  # Rows that are scored once are not worth recoding. Their batch has its own `slots`.
 
+    def _slot_bytes(self, rows: Rows) -> int:
+        """What a batch's own slots take, with their coefficients. It must be less than recoding would."""
+        return 8 * (3 + self.classes.outputs) * sum(len(column.keys) for column in rows.coded.values())
+
     def _levels(self, rows: Rows) -> tuple[list[Array], list[int], Array | None]:
         encoding, blocks = self.encoding, self.encoding.sections[1]
         bases = [encoding.spans[block.input.name].start for block in blocks]
-        if not (self.keeps_codes and blocks) or encoding.sections[2]:
+        may_keep = self.keeps_codes and not encoding.sections[2]
+        if not (may_keep and self._slot_bytes(rows) < len(rows) * len(blocks)):
             return [block.encode(rows) for block in blocks], bases, None
         codes, lookups = zip(*(block.own_codes(rows) for block in blocks), strict=True)
         slots = [np.arange(1 + encoding.n_dense), *map(np.add, lookups, bases)]
