@@ -12,7 +12,7 @@ from logitmill.kernels.strips import STRIP, can_weave, weave
 from logitmill.kernels.tiles import FIRST_TERM, TILE
 from logitmill.lazy import lazy
 
-_PIECE_BYTES = 2 << 20  # So small, from Arrow's allocator, a piece reuses the memory of columns that were woven before.
+_PIECE_BYTES = 2 << 20  # So small, from Arrow's allocator, a piece can reuse the memory of large columns.
 
 
 @dataclass(frozen=True)

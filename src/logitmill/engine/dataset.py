@@ -18,6 +18,7 @@ from logitmill.engine.ceiling import Ceiling, keep_freed_memory, trim
 from logitmill.engine.monitor import Monitor
 from logitmill.engine.store import Entry, Store
 from logitmill.engine.threads import Check, Crew, in_order
+from logitmill.lazy import lazy
 from logitmill.sources.base import MIB, Reading, Source
 from logitmill.sources.blocks import recycling
 from logitmill.sources.spool import Filed
@@ -26,7 +27,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 SCAN_DEPTH = 4  # Results that a reader may hold while it waits for its turn.
-_ROOM_TO_SPARE = 1024 * MIB
+_ROOM_TO_SPARE, _ROOM_TO_WEAVE = 1024 * MIB, 256 * MIB
 _CHECKING_SHARE = 0.05  # Of the time, at most, goes on asking whether files that are cached have changed.
 
 
@@ -179,6 +180,11 @@ class Dataset:
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
 
+    @lazy
+    def _weaving(self) -> Ceiling:
+        """Bounds what is freed but not handed back, where the strips cannot reuse it."""
+        return Ceiling(_ROOM_TO_WEAVE)
+
     def load(self, entry: Entry) -> Any:
         stored = entry.item
         if isinstance(stored, Filed):
@@ -187,9 +193,10 @@ class Dataset:
         if isinstance(stored, Woven):
             return stored if self._takes_woven else stored.unwoven()
         item = self._bound(stored)
-        if self._takes_woven and self.weaver is not None and self.plan.is_roomy and len(item):
-            item = self.weaver(item)
+        if self._takes_woven and self.weaver is not None and self.plan.is_roomy and entry.cost:
+            self._weaving.hold(lambda _: None)
             self.hold_ceiling()
+            item = self.weaver(item) if len(item) else item
         return item if item is stored else self.store.replace(entry, item)
 
     def _read(self, number: int, check: Check) -> Iterable[Any]:
