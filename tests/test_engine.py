@@ -79,19 +79,22 @@ def test_no_thread_outlives_a_fit(tmp_path, monkeypatch, is_interrupted):
     assert set(threading.enumerate()) <= set(before)
 
 
-def test_interrupts_at_any_moment_leave_no_lock_held_and_no_thread():
+def test_interrupts_during_a_pass_leave_no_lock_held_and_no_thread():
     script = """
 import gc, random, signal, threading, time
 from logitmill.engine.threads import in_order
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 random.seed(0)
+tasks = [lambda _: [1]] * 1_000_000
 for turn in range(400):
+    results = in_order(tasks, 3, ahead=2, helps=turn % 2)
+    next(results)  # Python's own Thread.start can turn an interrupt into a RuntimeError.
     try:
-        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-3, 3e-3))
-        for _ in in_order([lambda _: [1]] * 1_000_000, 3, ahead=2, helps=turn % 2):
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 2e-3))
+        for _ in results:
             pass
     except KeyboardInterrupt:
-        pass
+        results.close()
 gc.collect()
 time.sleep(0.5)
 print(sum(thread.is_alive() for thread in threading.enumerate()))
