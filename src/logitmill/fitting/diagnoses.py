@@ -170,6 +170,7 @@ def with_outliers_checked(strategy: Strategy, problem: Problem, outcome: Outcome
     if len(vast) * outputs < 2 or outcome.status != Status.CONVERGED or strategy.session.settings.solver is not None:
         return outcome
     slots = np.union1d(np.arange(block := 1 + problem.encoding.n_dense), vast)
+    # To keep some sparse slots, each thread makes about three copies of its batch and of the margins.
     copies = int(3 * data.batch_rows * (data.source.row_bytes + 12 * outputs)) * (len(slots) > block)
     size = outputs * len(slots)
     can_check = (strategy.is_dense and not copies) or _has_room_for_gram(strategy, size, size, copies)

@@ -35,13 +35,13 @@ COMPLETE, FILLED, INDICATOR = range(3)
 FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8 = range(7)
 KINDS = {np.dtype(name): kind for kind, name in enumerate(["f4", "f8", "i1", "i2", "i4", "i8", "u1"])}
 KINDS[np.dtype(bool)] = UINT8
-_LINE = 64  # Bytes.
+CACHE_LINE = 64  # Bytes.
 
 
 def scratch(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """An empty array that starts on a cache line, as a vector that straddles two takes twice as long."""
-    room = np.empty(math.prod(shape) + _LINE // 4, dtype)
-    return np.ndarray(shape, dtype, room, -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) % _LINE)
+    room = np.empty(math.prod(shape) + CACHE_LINE // 4, dtype)
+    return np.ndarray(shape, dtype, room, -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) % CACHE_LINE)
 
 
 def describe(values: Array, detail: int = COMPLETE) -> tuple[int, int, int, int]:

@@ -7,9 +7,9 @@ import numpy as np
 from logitmill.kernels.columns import FLOAT32, FLOAT64, Array, scratch
 from logitmill.kernels.compiling import inlined, kernel, routine
 from logitmill.kernels.simd import (
+    HAS_AVX512,
     LANES,
     REGISTER_BYTES,
-    REGISTERS,
     Pointer,
     address_of,
     dot_products,
@@ -24,7 +24,7 @@ from logitmill.kernels.simd import (
 )
 from logitmill.kernels.tiles import PITCH, SPREAD, TILE, Tile, next_tile
 
-_SIDE = 5 if REGISTERS >= 32 else 3  # A square of so many sums, and their operands, fit the registers.
+_SIDE = 5 if HAS_AVX512 else 3  # A square of so many sums, and their operands, fit the 32 or 16 registers.
 _square = dot_products([(u * PITCH, v * PITCH) for u in range(_SIDE) for v in range(_SIDE)])
 _triangle = dot_products([(u * PITCH, v * PITCH) for u in range(_SIDE) for v in range(u + 1)])
 _EXTREME = 1e20

@@ -30,10 +30,16 @@ def new_work(outputs: int) -> Array:
 
 
 @inlined
+def lesser_odds(margin: Vector) -> Vector:
+    """exp(-|m|): the odds of the less likely class."""
+    return exp_nonpositive(minus_abs(margin))
+
+
+@inlined
 def bernoulli_derivatives(
     m: Vector, odds: Vector, y: Vector, w: Vector, linear: Vector, growth: Vector
 ) -> tuple[Vector, Vector, Vector, Vector]:
-    """The residual and the curvature, given odds = exp(-|m|), and then the two running parts of the loss.
+    """The residual and the curvature, given the `lesser_odds`, and then the two running parts of the loss.
 
     The loss is max(m, 0) - y m + log(1 + odds), which overflows nowhere and is exact in both tails.
     """
@@ -55,7 +61,7 @@ def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work:
     negative, positive = row(work[PROBABILITY], 0), row(work[PROBABILITY], 1)
     label, linear, growth, logs = row(tile.numbers, LABEL), splat(0.0), splat(0.0), splat(0.0)
     for i in range(0, count, LANES):
-        store(residual, i, exp_nonpositive(minus_abs(load(margin, i))))
+        store(residual, i, lesser_odds(load(margin, i)))
     if scores:
         for i in range(0, count, LANES):
             m, likely = load(margin, i), 1.0 / (load(residual, i) + 1.0)

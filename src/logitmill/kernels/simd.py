@@ -22,7 +22,7 @@ Pointer: TypeAlias = Any
 
 LANES = 8
 HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())  # Only the speed depends on it.
-REGISTER_BYTES, REGISTERS = (64, 32) if HAS_AVX512 else (32, 16)
+REGISTER_BYTES = 64 if HAS_AVX512 else 32
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _BITS = ir.VectorType(_I64, LANES)
@@ -314,7 +314,7 @@ def store_register(_: Any, base: Any, index: Any, vector: Any) -> Any:
 
 
 def _totals(builder: Any, vectors: list[Any]) -> list[Any]:
-    """Each vector's total, packed into lanes in the same order. Reducing them together takes a third of the time."""
+    """Each vector's total, packed into lanes in the same order. Reduced together, they share their shuffles."""
     lanes = vectors[0].type.count
     evens, odds = (ir.Constant(ir.VectorType(_I32, lanes), list(range(k, 2 * lanes, 2))) for k in (0, 1))
     for _ in range(lanes.bit_length() - 1):

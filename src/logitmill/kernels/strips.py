@@ -4,10 +4,10 @@ Memory is then read in one stream, and a strip's margins and residuals never lea
 in the order of `sweep`, so the two give the same bits.
 """
 
-from logitmill.kernels.columns import ADDRESS, KIND, Array
+from logitmill.kernels.columns import ADDRESS, CACHE_LINE, KIND, Array
 from logitmill.kernels.compiling import inlined, kernel, unspecialised
-from logitmill.kernels.elementary import exp_nonpositive, log1p_nonnegative
-from logitmill.kernels.loss import bernoulli_derivatives, bernoulli_loss
+from logitmill.kernels.elementary import log1p_nonnegative
+from logitmill.kernels.loss import bernoulli_derivatives, bernoulli_loss, lesser_odds
 from logitmill.kernels.products import add_to_intercept, uncentred_intercept
 from logitmill.kernels.simd import (
     LANES,
@@ -15,7 +15,6 @@ from logitmill.kernels.simd import (
     Vector,
     fma,
     load,
-    minus_abs,
     pointer,
     prefetch,
     prefetch_near,
@@ -37,7 +36,7 @@ from logitmill.kernels.tiles import (
 )
 
 STRIP = 4 * LANES
-_BYTES_AHEAD, _CACHE_LINE = 12_288, 64
+_BYTES_AHEAD = 12_288
 
 Four = tuple[Vector, Vector, Vector, Vector]
 
@@ -73,13 +72,8 @@ def _four(values: Pointer, at: int) -> Four:
 def _fetch(strip: Pointer, turn: int) -> None:
     """Half a column's worth, so that the two products keep memory evenly busy."""
     first = _BYTES_AHEAD // size_of(strip) + turn * (STRIP // 2)
-    for value in range(0, STRIP // 2, _CACHE_LINE // size_of(strip)):
+    for value in range(0, STRIP // 2, CACHE_LINE // size_of(strip)):
         prefetch_near(strip, first + value)
-
-
-@inlined
-def _odds(margin: Vector) -> Vector:
-    return exp_nonpositive(minus_abs(margin))
 
 
 @kernel
@@ -106,7 +100,8 @@ def sweep_strips(
                 _fetch(strip, j)
                 (a, b, c, d), slope = _four(strip, j * STRIP), coef[1 + j]
                 m0, m1, m2, m3 = fma(a, slope, m0), fma(b, slope, m1), fma(c, slope, m2), fma(d, slope, m3)
-            y, w, odds = _four(label, i), _four(weight, i), (_odds(m0), _odds(m1), _odds(m2), _odds(m3))
+            y, w = _four(label, i), _four(weight, i)
+            odds = lesser_odds(m0), lesser_odds(m1), lesser_odds(m2), lesser_odds(m3)
             r0, h0, linear, growth = bernoulli_derivatives(m0, odds[0], y[0], w[0], linear, growth)
             r1, h1, linear, growth = bernoulli_derivatives(m1, odds[1], y[1], w[1], linear, growth)
             r2, h2, linear, growth = bernoulli_derivatives(m2, odds[2], y[2], w[2], linear, growth)
