@@ -129,7 +129,7 @@ class ClusterDataset(Dataset):
         if not (self.shards if only is None else only):
             return None
         lease = self._current_lease()
-        parcel = pack(Pass(work, self._needs, self._purpose, self.store.passes_to_come, self.is_streaming))
+        parcel = pack(Pass(work, self._needs, self._purpose, self.passes, self.store.passes_to_come, self.is_streaming))
         with _explained():
             self._place_tasks()
             graph = PassGraph(self._homes, self._leases)

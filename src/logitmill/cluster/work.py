@@ -55,5 +55,6 @@ class Pass:
     work: ShardWork[Any]
     needs: Needs
     purpose: str  # Of the needs, for a refusal.
+    passes: int  # That have begun.
     passes_to_come: int
     is_streaming: bool

@@ -54,7 +54,7 @@ class Site:
         if self._needs is None or needs.per_thread != self._needs.per_thread or needs.fixed > self._needs.fixed:
             data.reserve(lambda _: needs, this.purpose)
             self._needs = needs
-        data.store.passes_to_come, data.is_streaming = this.passes_to_come, this.is_streaming
+        data.passes, data.store.passes_to_come, data.is_streaming = this.passes, this.passes_to_come, this.is_streaming
         self._work, self._pass_name = this.work, parcel.name
 
     @contextmanager

@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from operator import itemgetter
 from typing import Any, Protocol, TypeVar
@@ -21,6 +21,7 @@ from logitmill.engine.threads import Check, Crew, in_order
 from logitmill.lazy import lazy
 from logitmill.sources.base import MIB, Reading, Source
 from logitmill.sources.blocks import recycling
+from logitmill.sources.desks import Desks
 from logitmill.sources.spool import Filed
 
 S = TypeVar("S")
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 SCAN_DEPTH = 4  # Results that a reader may hold while it waits for its turn.
 _ROOM_TO_SPARE, _ROOM_TO_WEAVE = 1024 * MIB, 256 * MIB
+_WAITING_SHARE = 1 / 16  # Of the limit.
 _CHECKING_SHARE = 0.05  # Of the time, at most, goes on asking whether files that are cached have changed.
 
 
@@ -101,12 +103,14 @@ class Dataset:
         self.is_streaming = False
         self.plan = Plan(1, 0, 0, False)
         self._next_file_check = 0.0
-        self._crew = Crew()
+        self._crew, self._desks = Crew(), Desks()
+        self._carries_over = False  # Whether a pass starts with the shards that are still on the desks.
         self._exits = ExitStack()
         self._exits.enter_context(recycling())
 
     def close(self) -> None:
         self._crew.dismiss()
+        self._desks.clear()
         self.store.clear()
         self.store.spool.close()
         self._exits.close()
@@ -140,16 +144,24 @@ class Dataset:
         plan = self.require(needs, purpose)
         if not (plan.is_roomy or during_pass):
             self._crew.dismiss()  # An idle thread would keep what others free of its heap.
+            self._desks.clear()
         is_same_reading = (plan.threads, plan.reader) == (self.plan.threads, self.plan.reader)
         self.store.resize(plan.cache * (is_same_reading or not during_pass), packs=not plan.is_roomy)
         if not (plan.is_roomy or during_pass):
             trim()
         self.plan = plan
+        # Their sums then wait for their turn all through the pass.
+        has_small_sums = plan.threads * needs(self.limit).per_thread <= self.limit * _WAITING_SHARE
+        self._carries_over = self._keeps and has_small_sums and not plan.is_roomy and plan.rereaders == plan.threads
         if self._has_room_to_spare:
             keep_freed_memory()
 
     def hold_ceiling(self) -> None:
-        self.ceiling.hold(self.store.shed)
+        self.ceiling.hold(self._shed)
+
+    def _shed(self, nbytes: int) -> None:
+        self._desks.clear()
+        self.store.shed(nbytes)
 
     def begin_pass(self, takes_woven: bool = False) -> None:
         self.passes, self._takes_woven = self.passes + 1, takes_woven
@@ -157,6 +169,8 @@ class Dataset:
         self.store.is_rereading = self.passes > 1
         # Touching new memory costs as much as decoding a local file, so that is not kept just in case.
         self.is_streaming = self.passes <= self.streamed_passes and not self.source.is_remote
+        if self._is_all_stored:
+            self._desks.clear()
         self.monitor.begin(f"pass {self.passes}", self.rows)
         if self.passes > 1 and not self.source.is_remote and (began := time.perf_counter()) >= self._next_file_check:
             for file in getattr(self.source, "files", ()):
@@ -164,8 +178,12 @@ class Dataset:
             self._next_file_check = began + (time.perf_counter() - began) / _CHECKING_SHARE
 
     @property
+    def _is_all_stored(self) -> bool:
+        return len(self.store.shards) == len(self.shards)
+
+    @property
     def _threads(self) -> int:
-        return self.plan.rereaders if len(self.store.shards) == len(self.shards) else self.plan.threads
+        return self.plan.rereaders if self._is_all_stored else self.plan.threads
 
     @property
     def _is_tight(self) -> bool:
@@ -213,13 +231,18 @@ class Dataset:
             parallel = self._most_threads >= 2 * min(plan.threads, len(self.shards))
         is_large = shard.rows * self.source.row_bytes > 4 * MIB
         keeps = self._keeps and not self.is_streaming
-        suits_malloc = (keeps and plan.is_roomy) or self._has_room_to_spare
-        reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, suits_malloc)
-        items = map(self._bound, map(self.prepare, shard.read(reading)))
-        for item in self.store.keeping(number, shard.rows, items) if keeps else items:
-            reading.check()
-            yield item
-            del item
+        stays = keeps and plan.is_roomy and self.passes > 0  # What is read ahead of the first pass seldom does.
+        if stays:
+            self._desks.clear()
+        with nullcontext() if stays else self._desks.one_for(number) as desk:
+            reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, desk)
+            items: Iterable[Any] = map(self._bound, map(self.prepare, shard.read(reading)))
+            if keeps and not (self._carries_over and desk and desk.is_complete):  # The store would time no decoding.
+                items = self.store.keeping(number, shard.rows, items)
+            for item in items:
+                reading.check()
+                yield item
+                del item
 
     def items(self, number: int, check: Check) -> Iterator[Any]:
         """One shard's batches, from wherever they are."""
@@ -258,6 +281,8 @@ class Dataset:
             if len(held) < len(numbers):  # Those in memory go first, and leave it to the others.
                 done = dict(self._fold_shards(fold, watch, held))
                 self.store.clear()
+        elif self._carries_over and self.passes > 1:
+            done = dict(self._fold_shards(fold, watch, sorted(self._desks.numbers - self.store.shards.keys())))
         with closing(self._fold_shards(fold, watch, [number for number in numbers if number not in done])) as parts:
             in_turn = heapq.merge(done.items(), parts, key=itemgetter(0)) if done else parts
             return merged(fold, _by_shard(fold, in_turn), watch)  # type: ignore[return-value]

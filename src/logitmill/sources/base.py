@@ -13,6 +13,7 @@ from logitmill.encoding.vectors import vector_lengths
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.kernels.tiles import TILE
+from logitmill.sources.desks import Desk
 from logitmill.sources.simd_level import prefer_avx2
 
 prefer_avx2()
@@ -52,7 +53,7 @@ class Reading:
     parallel: bool = False  # Whether cores are idle, so that Arrow may decode columns side by side.
     check: Callable[[], None] = field(default=lambda: None)  # Raises if the job has been stopped.
     is_tight: bool = True  # Whether memory is short, so that a reader must keep closely to its own.
-    suits_malloc: bool = False  # Whether C's allocator would not be handing memory back between batches.
+    desk: Desk | None = None  # Without one, the columns are read to be kept as they are.
 
 
 class Shard(Protocol):
@@ -109,7 +110,7 @@ class Source(ABC):
         if pa.types.is_fixed_size_list(self.schema[name]):
             return int(self.schema[name].list_size)
         for shard in self.shards(TILE):
-            for chunk in shard.read(Reading(min(shard.costs()[:2]))):
+            for chunk in shard.read(Reading(min(shard.costs()[:2]), desk=Desk())):
                 column = chunk.columns[name]
                 lengths = vector_lengths(column) if isinstance(column, pa.Array) else np.array(column.shape[1:])
                 for length in lengths[~np.isnan(lengths)][:1]:

@@ -22,6 +22,7 @@ from logitmill.lazy import lazy
 from logitmill.sources import partitions, types
 from logitmill.sources.base import MIB, Costs, Locator, Reading, even_step
 from logitmill.sources.blocks import HELPER_BYTES
+from logitmill.sources.desks import TIGHT_POOL, Desk
 from logitmill.sources.files import RETRY_DELAYS, File, may_pass
 from logitmill.sources.footers import Layout, Size, has_codes, has_only_codes
 from logitmill.sources.mapping import mapped
@@ -36,6 +37,7 @@ _READ_BUFFER = 64 * 1024
 _COLUMN_OVERHEAD = 1000  # The objects around one array.
 _OPEN_COLUMN = 80 * 1024  # The smaller buffers of one column's reader.
 _PIECES_AT_A_TIME = 32
+_TIGHT_SLACK = 1.25  # jemalloc has four sizes for each doubling.
 _CODED_TEXT = [pa.dictionary(codes, pa.string()) for codes in (pa.int32(), pa.uint8(), pa.uint16())]
 _WAYS = ("whole", "staged", "paged", "spilled")  # From the fastest.
 
@@ -113,13 +115,13 @@ class ParquetShard:
         return 2 * max(self._size.largest, min(2 * self._stage_bytes, 2 * self._size.decoded))
 
     def costs(self) -> Costs:
-        """Arrow's allocator was measured to take about twice the size of small buffers, and 1.5 times that of large."""
+        """Arrow's own allocator was measured to take twice the size of small buffers, and 1.5 times that of large."""
         size, columns, is_remote = self._size, len(self.schema), not self.pieces[0].file.is_local
         share = min(even_step(size.rows, self.batch_rows) / size.rows, 1)
         batch, arrays = int(size.decoded * share), min(len(self.pieces), 2 * _PIECES_AT_A_TIME) + 2
         common = int(size.copied * share) + max(piece.footer_bytes for piece in self.pieces)
         common += _COLUMN_OVERHEAD * columns * arrays
-        slack = 1.5 if size.decoded > MIB * columns else 2
+        slack = _TIGHT_SLACK if TIGHT_POOL and len(self.pieces) == 1 else 1.5 if size.decoded > MIB * columns else 2
         whole = int(slack * size.decoded) + size.largest + is_remote * 2 * size.stored + common
         if len(self.pieces) > 1:  # They are copied into one.
             return Costs(*[whole + 2 * size.decoded] * 4)
@@ -140,11 +142,13 @@ class ParquetShard:
         return self._chunk(columns, range(positions[0], positions[-1] + 1) if is_unbroken else positions)
 
     def read(self, reading: Reading) -> Iterator[Chunk]:
-        if len(self.pieces) > 1:
+        (piece, *others), costs = self.pieces, self.costs()
+        way = next(way for way in _WAYS if getattr(costs, way) <= max(reading.memory, min(costs)))
+        if reading.desk is not None and (others or way != "whole"):
+            reading.desk.make_room()
+        if others:
             yield self._joined(reading)
             return
-        (piece,), costs = self.pieces, self.costs()
-        way = next(way for way in _WAYS if getattr(costs, way) <= max(reading.memory, min(costs)))
         start, stop, step = piece.start, piece.start + self.rows, even_step(self.rows, self.batch_rows)
         for columns in self._checked(piece, reading, way):
             yield self._chunk(columns, range(start, min(start := start + step, stop)))
@@ -209,6 +213,8 @@ class ParquetShard:
         if way in ("whole", "staged") or not names:
             if way == "staged":
                 columns = self._read_staged(piece, options, names, reading)
+            elif reading.desk is not None and len(self.pieces) == 1:
+                columns = _read_onto(reading.desk, piece, options, names, reading)
             else:
                 columns = _read_whole(piece, options, names, reading)
             for start in range(0, size.rows, step):
@@ -267,6 +273,8 @@ def _read_columns(
         for first in range(0, len(groups), unwatched):
             reading.check()
             for leaves in groups[first : first + unwatched]:
+                if reading.desk is not None:
+                    reading.desk.make_room(len(leaves))
                 columns |= keep(_columns(reader.read_row_groups(piece.groups, leaves, use_threads=parallel)))
             if mapping is not None and is_short_of_memory:  # Mapped pages count as resident.
                 mapping.madvise(mmap.MADV_DONTNEED)
@@ -290,8 +298,14 @@ def _with_narrow_codes(columns: Columns) -> Columns:
     return columns
 
 
+def _read_onto(desk: Desk, piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
+    if not desk.is_complete:
+        desk.hold(_read_whole(piece, options | {"pool": TIGHT_POOL}, names, reading))
+    return dict(desk.columns)
+
+
 def _read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
-    if reading.suits_malloc and piece.size.decoded <= MIB * len(names):  # Arrow's own takes twice their size.
+    if reading.desk is None and piece.size.decoded <= MIB * len(names):  # Arrow's own takes twice their size.
         options = options | {"pool": pa.system_memory_pool()}
     parts = piece.size.decoded / _BYTES_AT_A_TIME if piece.file.is_local else 1
     parts = min(parts, len(names) / 4 / pa.cpu_count()) if reading.parallel else parts

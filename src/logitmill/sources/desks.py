@@ -1,0 +1,61 @@
+"""Each reader's last row group stays where it is until the reader needs the room.
+
+It then goes a few columns at a time, so that the allocator hands the same pages to their successors. The next pass
+can also start with the row groups that this one ended on.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+# Arrow's default allocator takes 1.5 to 2 times the size of a row group. Only some builds have this one.
+TIGHT_POOL = pa.jemalloc_memory_pool() if "jemalloc" in pa.supported_memory_backends() else None
+
+
+@dataclass(eq=False)
+class Desk:
+    columns: dict[str, Any] = field(default_factory=dict)
+    is_complete: bool = False  # Whether the columns are all of shard `number`.
+    number: int = -1
+    thread: int = 0  # The one that decoded them. The allocator has a heap for each.
+
+    def make_room(self, count: int | None = None) -> None:
+        """For so many columns, or for all."""
+        self.is_complete = False
+        for name in list(self.columns)[:count]:
+            del self.columns[name]
+
+    def hold(self, columns: dict[str, Any]) -> None:
+        self.columns, self.is_complete, self.thread = columns, True, threading.get_ident()
+
+
+class Desks:
+    """There are never more than the most readers that have worked at once."""
+
+    def __init__(self) -> None:
+        self._vacant: list[Desk] = []
+        self._lock = threading.Lock()
+
+    @property
+    def numbers(self) -> set[int]:
+        """The shards that need no decoding."""
+        return {desk.number for desk in self._vacant if desk.is_complete}
+
+    def clear(self) -> None:
+        with self._lock:
+            self._vacant = []
+
+    @contextmanager
+    def one_for(self, number: int) -> Iterator[Desk]:
+        thread = threading.get_ident()
+        with self._lock:
+            self._vacant.sort(key=lambda desk: (desk.number == number, desk.thread == thread))
+            desk = self._vacant.pop() if self._vacant else Desk()
+        desk.is_complete, desk.number = desk.is_complete and desk.number == number, number
+        yield desk
+        with self._lock:
+            self._vacant.append(desk)
