@@ -13,6 +13,7 @@ from logitmill.encoding.batch import Batch
 from logitmill.encoding.levels import KeyIndex, Keys
 from logitmill.encoding.rows import Sparse
 from logitmill.kernels import moments, simd
+from logitmill.kernels.codes import mix_keys
 from logitmill.kernels.columns import COMPLETE, describe_all
 from logitmill.kernels.elementary import exp_nonpositive, log1p_nonnegative
 from logitmill.objective.sums import Evaluation, Request, row_values
@@ -193,3 +194,13 @@ def test_the_hash_is_murmur3(keys):
     from sklearn.utils import murmurhash3_32
 
     assert Keys.of(keys).hashes().tolist() == [murmurhash3_32(key, positive=True) for key in keys]
+
+
+@pytest.mark.parametrize(
+    "form", ["{}", "{:08x}", "{:<8}", "{:016}", "{:<40}", "user-{}@example.org", "{0:08}{0:08}", "a{0:07}b{0:07}c"]
+)
+def test_the_index_spreads_regular_keys_as_chance_would(form):
+    keys, hashes = Keys.of(form.format(k).encode() for k in range(1 << 16)), np.empty(1 << 16, np.int64)
+    mix_keys(keys.offsets, keys.data, hashes)
+    assert 0 <= hashes.min() <= hashes.max() < 1 << 32
+    assert len(np.unique(hashes % (1 << 16))) / len(hashes) == pytest.approx(1 - 1 / np.e, abs=0.01)

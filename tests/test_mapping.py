@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from logitmill import Error, LogisticRegression
-from logitmill.sources import row_groups
+from logitmill.sources import decoding
 from logitmill.sources.mapping import Pace, mapped
 from tests.reference import draw, fitted
 
@@ -51,7 +51,7 @@ def test_a_file_cut_short_just_before_it_is_mapped_is_an_error(path, monkeypatch
         os.truncate(name, offset + 100)
         return mapped(name, offset)
 
-    monkeypatch.setattr(row_groups, "mapped", after_cutting)
+    monkeypatch.setattr(decoding, "mapped", after_cutting)
     with pytest.raises(Error, match=r"t\.parquet"):
         LogisticRegression(n_jobs=1).fit(path, "y")
 

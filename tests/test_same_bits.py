@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from logitmill import Features, LogisticRegression
+from logitmill import GD, Features, LogisticRegression
 from logitmill.engine import dataset
 from logitmill.engine.budget import Plan
 from logitmill.engine.store import Store
-from logitmill.sources import row_groups
+from logitmill.sources import decoding, row_groups
 from tests.streaming import bits, make_table, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::logitmill.errors.ConvergenceWarning")
@@ -38,3 +38,20 @@ def test_neither_does_the_way_of_reading_or_keeping(case, monkeypatch, way, cach
     monkeypatch.setattr(dataset, "make_plan", lambda *_: Plan(2, 1 << 40, cache, False, 2))
     monkeypatch.setattr(Store, "_should_spill", lambda _: spills)
     assert fit() == expected
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("has_tight_pool", [True, False])
+def test_a_pass_starts_with_the_row_groups_that_the_last_one_ended_on(tmp_path, monkeypatch, threads, has_tight_pool):
+    path = write(make_table(800_000, 12), tmp_path / "data.parquet", row_group_size=100_000)
+    model = LogisticRegression(solver=GD(learning_rate=0.5), max_iter=4, tol=0, n_jobs=threads)
+    expected, decoded, original = bits(model.fit(path, "y")), [], decoding.read_whole
+    monkeypatch.setattr(decoding, "read_whole", lambda piece, *rest: decoded.append(piece) or original(piece, *rest))
+    monkeypatch.setattr(dataset, "make_plan", lambda *_: Plan(threads, 1 << 40, 0, False, threads))
+    monkeypatch.setattr(Store, "_should_spill", lambda _: False)
+    if not has_tight_pool:
+        monkeypatch.setattr(decoding, "TIGHT_POOL", None)
+    assert bits(model.fit(path, "y")) == expected
+    # The plan is made anew after the first pass. Threads that seldom work at once leave fewer row groups.
+    passes = model.n_passes_
+    assert 8 * passes - threads * (passes - 2) <= len(decoded) <= 8 * passes - (passes - 2)

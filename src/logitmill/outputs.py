@@ -92,12 +92,17 @@ def saving_alongside(file: IO[bytes]) -> Iterator[Callable[[], None]]:
     latest: Future[None] | None = None
     saved = 0
 
+    def save() -> None:
+        os.fsync(file.fileno())
+        with contextlib.suppress(AttributeError, OSError):  # Its pages can then serve the rest of the file.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def start_saving() -> None:
         nonlocal latest, saved
         if file.tell() >= saved + _WORTH_SAVING and (latest is None or latest.done()):
             if latest is not None:
                 latest.result()  # A fault of the disk is reported only once.
-            latest, saved = pool.submit(os.fsync, file.fileno()), file.tell()
+            latest, saved = pool.submit(save), file.tell()
 
     with ThreadPoolExecutor(1, "logitmill") as pool:
         yield start_saving

@@ -10,7 +10,7 @@ import numpy as np
 from logitmill.encoding.blocks import Slopes
 from logitmill.encoding.classes import Classes
 from logitmill.encoding.layout import Encoding
-from logitmill.encoding.levels import Coded, recode
+from logitmill.encoding.levels import Coded, count_rows
 from logitmill.encoding.recipe import Roles
 from logitmill.encoding.rows import Rows, Sparse
 from logitmill.kernels import tiles
@@ -75,8 +75,7 @@ class Batch:
         codes, base = self.codes[column], self.bases[column]
         if self.slots is None:
             return int(np.count_nonzero(codes == slot - base))
-        is_in = self.slots[base : [*self.bases, None][column + 1]] == slot
-        return int(np.count_nonzero(recode(codes, is_in.view(np.uint8)))) if is_in.any() else 0
+        return count_rows(codes, self.slots[base : [*self.bases, None][column + 1]] == slot)
 
     @lazy
     def table(self) -> Array:

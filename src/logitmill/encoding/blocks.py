@@ -77,9 +77,13 @@ class Levels:
     def slot_names(self) -> list[str]:
         return [f"{self.input.name}={name}" for name in self.level_names()] + [""]
 
+    def codes_of(self, keys: Keys) -> Array:
+        raise NotImplementedError
+
     def own_codes(self, rows: Rows) -> tuple[Array, Array]:
         """Each row's code as the batch has it, and the block's code for each of those."""
-        raise NotImplementedError
+        column = rows.coded[self.input.name]
+        return column.codes, self.codes_of(column.keys)
 
     def encode(self, rows: Rows) -> Array:
         codes, lookup = self.own_codes(rows)
@@ -120,10 +124,6 @@ class Category(Levels):
             return np.asarray(np.minimum(numbers.view(np.uint64), len(self.weights)).view(np.int64))
         return np.where(numbers < 0, len(self.weights), np.minimum(numbers, len(self.weights) - 1))
 
-    def own_codes(self, rows: Rows) -> tuple[Array, Array]:
-        column = rows.coded[self.input.name]
-        return column.codes, self.codes_of(column.keys)
-
 
 @dataclass(frozen=True)
 class Slopes(Category):
@@ -153,9 +153,8 @@ class Buckets(Levels):
     def level_names(self) -> list[str]:
         return [f"#{bucket}" for bucket in range(self.input.size)]
 
-    def own_codes(self, rows: Rows) -> tuple[Array, Array]:
-        column = rows.coded[self.input.name]
-        return column.codes, column.keys.hashes() % self.input.size
+    def codes_of(self, keys: Keys) -> Array:
+        return keys.hashes() % self.input.size
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,9 @@ def _numbers(column: Any) -> Array:
     return values.astype(_WIDER.get(values.dtype.str[1:], "f8"))
 
 
-def _coded(column: Any) -> Coded:
+def coded_levels(column: Any, narrows: bool = True) -> Coded:
     column = arrow.from_numpy(column) if isinstance(column, np.ndarray) else column
-    return Coded.from_arrow(arrow.as_levels(column))
+    return Coded.from_arrow(arrow.as_levels(column), narrows)
 
 
 def _product(first: Array, second: Array) -> Array:
@@ -134,7 +134,7 @@ def _each_number(recipe: Recipe, rows: Rows) -> list[tuple[str, Array]]:
     return [*zip(recipe.number_names, columns, strict=True), *rows.values.items()]
 
 
-def _feature_numbers(chunk: Chunk, name: str) -> Array:
+def feature_numbers(chunk: Chunk, name: str) -> Array:
     values = _numbers(column := chunk.columns[name])
     if isinstance(column, pa.Array) and pa.types.is_timestamp(column.type):
         rule = "That many days from 1970 is before 4713 BC, so the timestamp overflowed in the file or in its reader."
@@ -146,16 +146,16 @@ def _features(recipe: Recipe, chunk: Chunk) -> tuple[list[Array], dict[str, Arra
     numbers, values, coded, sparse = [], {}, {}, {}
     for given in recipe.inputs:
         if given.kind == "number":
-            factors = [_feature_numbers(chunk, name) for name in given.columns]
+            factors = [feature_numbers(chunk, name) for name in given.columns]
             numbers.append(_product(*factors) if factors[1:] else factors[0])
         elif given.kind == "vector":
             numbers.append(_numbers(dense_matrix(chunk, given)))
         elif given.kind == "sparse":
             sparse[given.name] = sparse_matrix(chunk, given)
         if given.kind in ("binned", "slope"):
-            values[given.name] = _feature_numbers(chunk, given.columns[-1])
+            values[given.name] = feature_numbers(chunk, given.columns[-1])
         if given.level_columns:
-            coded[given.name] = reduce(Coded.cross, (_coded(chunk.columns[name]) for name in given.level_columns))
+            coded[given.name] = reduce(Coded.cross, (coded_levels(chunk.columns[name]) for name in given.level_columns))
     return numbers, values, coded, sparse
 
 
@@ -195,7 +195,7 @@ def extract(recipe: Recipe, chunk: Chunk, left_out: tuple[int, int, int] = (0, 0
 
 
 def _group(chunk: Chunk, roles: Roles) -> Coded:
-    group = _coded(_role(chunk, roles.group))
+    group = coded_levels(_role(chunk, roles.group))
     absent = (KeyIndex(Keys.of([MISSING])).find(group.keys) == 0)[group.codes]
     _refuse(chunk, absent, roles.title("group"), np.broadcast_to(np.nan, len(absent)), "Every row needs a group.")
     return group

@@ -1,6 +1,8 @@
 """The encoding: every block's place among the slots, and the terms that users see."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,20 @@ class Encoding:
 
     def recipe(self, roles: Roles) -> Recipe:
         return Recipe(tuple(block.input for block in self.blocks), roles, self.missing)
+
+    def part(self, blocks: Sequence[Block]) -> "Encoding":
+        """Of some of its blocks."""
+        numbers = [k for block in blocks for k in self._number_spans.get(block.input.name, ())]
+        return replace(self, blocks=tuple(blocks), centres=self.centres[numbers], widths=self.widths[numbers])
+
+    def part_of(self, coef: Array, part: "Encoding") -> Array:
+        """Coefficients, [outputs, slots], in the slots of a part. The intercept comes along."""
+        return np.concatenate([coef[:, :1], *(coef[:, self.spans[name]] for name in part.spans)], axis=1)
+
+    @lazy
+    def _number_spans(self) -> dict[str, range]:
+        ends = accumulate((len(block.moments) for block in self.sections[0]), initial=0)
+        return {block.input.name: range(*span) for block, span in zip(self.sections[0], pairwise(ends), strict=True)}
 
     @lazy
     def sections(self) -> tuple[list[Numbers], list[Levels], list[Slopes | SparseNumbers]]:
@@ -87,6 +103,19 @@ class Encoding:
         return np.array(numbers), np.array(indicators)
 
     @lazy
+    def _dense_statistics(self) -> Array:
+        numbers, is_indicator = self.dense_sources
+        moments = self.number_moments.take(numbers, 0).T
+        dense = moments[MEAN : HIGHEST + 1].copy()
+        dense[1] /= self.weight
+        if self.has_gaps:
+            absent, seen = np.maximum(1 - moments[PRESENT] / self.weight, 0), moments[PRESENT] > 0
+            dense[2:, ~seen] = 0
+            dense[:3, is_indicator] = np.array([absent, absent * (1 - absent), ~seen])[:, is_indicator]
+            dense[3, is_indicator] = 1
+        return dense
+
+    @lazy
     def statistics(self) -> Array:
         """[4, slots]: each slot's weighted mean, variance, lowest and highest value in training.
 
@@ -96,15 +125,7 @@ class Encoding:
         out = np.zeros((4, self.n_slots))
         mean, variance, lowest, highest = out
         mean[0] = lowest[0] = highest[0] = 1
-        numbers, is_indicator = self.dense_sources
-        moments, dense = self.number_moments.take(numbers, 0).T, out[:, 1 : 1 + self.n_dense]
-        dense[:] = moments[MEAN : HIGHEST + 1]
-        dense[1] /= self.weight
-        if self.has_gaps:
-            absent, seen = np.maximum(1 - moments[PRESENT] / self.weight, 0), moments[PRESENT] > 0
-            dense[2:, ~seen] = 0
-            dense[:3, is_indicator] = np.array([absent, absent * (1 - absent), ~seen])[:, is_indicator]
-            dense[3, is_indicator] = 1
+        out[:, 1 : 1 + self.n_dense] = self._dense_statistics
         for block in (*self.sections[1], *self.sections[2]):
             span = self.spans[block.input.name]
             if isinstance(block, SparseNumbers):
@@ -142,7 +163,7 @@ class Encoding:
     def frame(self) -> Array:
         """What kernels need to know of each dense slot: its centre, its fill and its spread."""
         numbers, is_indicator = self.dense_sources
-        mean, variance, _, _ = self.statistics[:, 1 : 1 + self.n_dense]
+        mean, variance, _, _ = self._dense_statistics
         centres, widths = self.centres, self.widths
         if self.has_gaps:
             centres = np.where(is_indicator, mean * self.centred, centres[numbers])

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from logitmill.encoding import arrow
-from logitmill.kernels.codes import add_weights, find_keys, hash_keys, translate
+from logitmill.kernels.codes import add_weights, find_keys, hash_keys, mix_keys, translate
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import NO_WEIGHTS
 from logitmill.lazy import lazy
@@ -33,6 +33,11 @@ def recode(codes: Array, lookup: Array) -> Array:
     out = np.empty(len(codes), lookup.dtype)
     translate(np.ascontiguousarray(codes), lookup, out)
     return out
+
+
+def count_rows(codes: Array, is_counted: Array) -> int:
+    """Those whose code is counted, which seldom any is."""
+    return int(np.count_nonzero(recode(codes, is_counted.view(np.uint8)))) if is_counted.any() else 0
 
 
 def weigh(codes: Array, levels: int, weight: Array | None, sides: Array = _NO_SIDES) -> Array:
@@ -109,19 +114,22 @@ class Coded:
     keys: Keys
 
     @classmethod
-    def from_arrow(cls, column: pa.Array) -> "Coded":
+    def from_arrow(cls, column: pa.Array, narrows: bool = True) -> "Coded":
+        """Codes that are used only once are not worth narrowing."""
         if pa.types.is_null(column.type):
             return cls(np.zeros(len(column), np.uint8), Keys.of([MISSING]))
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         indices, values = column.indices, column.dictionary
         keys = Keys.from_arrow(values)
-        absent = np.isnan(arrow.floats(values)) if pa.types.is_floating(values.type) else ~arrow.valid(values)
-        has_gaps = bool(indices.null_count or absent.any())
-        codes = arrow.view(indices).astype(code_type(len(values) + 1), copy=has_gaps)
+        nans = np.isnan(arrow.floats(values)) if pa.types.is_floating(values.type) else None
+        has_gaps = bool(indices.null_count or values.null_count or (nans is not None and nans.any()))
+        codes = arrow.view(indices)
+        if narrows or has_gaps or codes.dtype != np.int32:
+            codes = codes.astype(code_type(len(values) + 1), copy=has_gaps)
         if has_gaps:
             codes[~arrow.valid(indices)] = len(keys)
-            codes[np.append(absent, False)[codes]] = len(keys)
+            codes[np.append(~arrow.valid(values) if nans is None else nans, False)[codes]] = len(keys)
             keys = Keys.concat([keys, Keys.of([MISSING])])
         return cls(codes, keys).trimmed() if len(keys) > len(codes) else cls(codes, keys)
 
@@ -193,7 +201,7 @@ class KeyIndex:
         return self._probe(keys, insert=True)
 
     def _probe(self, keys: Keys, insert: bool) -> Array:
-        out = keys.hashes()
+        mix_keys(keys.offsets, keys.data, out := np.empty(len(keys), np.int64))
         own = self._index, self._offsets, self._data, self._count
         self._count = find_keys(*own, keys.offsets, keys.data, insert, out)
         return out

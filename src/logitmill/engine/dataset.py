@@ -42,6 +42,21 @@ class Fold(Protocol[S]):
         """May change `left` and return it."""
 
 
+class Bands(Protocol):
+    """Makes a shard's items from its `first` columns, a few at a time, and then from its `last`."""
+
+    @property
+    def first(self) -> list[str]: ...
+
+    @property
+    def last(self) -> list[str]: ...
+
+    def suits(self, rows: int) -> bool: ...
+
+    def __call__(self, chunks: Iterator[Chunk]) -> Iterator[Any] | None:
+        """None if the shard must be read as usual."""
+
+
 def merged(fold: Fold[S], parts: Iterable[S | None], watch: Callable[[S], None] | None = None) -> S | None:
     total = None
     for part in parts:
@@ -96,6 +111,7 @@ class Dataset:
         )
         self.binder: Callable[[Rows], Batch] | None = None
         self.weaver: Callable[[Batch], Batch | Woven] | None = None  # For cached batches, if that would pay.
+        self.bands: Bands | None = None  # Takes the place of `prepare`, where a shard can be read in bands.
         self._takes_woven = False  # Whether this pass's fold does.
         self.passes = 0
         self.expected_passes = 3  # It only bears on what to keep or spill.
@@ -217,6 +233,15 @@ class Dataset:
             item = self.weaver(item) if len(item) else item
         return item if item is stored else self.store.replace(entry, item)
 
+    def _prepared(self, shard: Any, reading: Reading) -> Iterator[Any]:
+        bands = None if reading.parallel or not hasattr(shard, "has_bands") else self.bands
+        if bands is not None and bands.suits(shard.rows) and shard.has_bands(reading.memory):
+            with closing(shard.read_bands(reading, bands.first, bands.last)) as chunks:
+                if (items := bands(chunks)) is not None:
+                    yield from items
+                    return
+        yield from map(self._bound, map(self.prepare, shard.read(reading)))
+
     def _read(self, number: int, check: Check) -> Iterable[Any]:
         def check_all() -> None:
             check()
@@ -236,7 +261,7 @@ class Dataset:
             self._desks.clear()
         with nullcontext() if stays else self._desks.one_for(number) as desk:
             reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, desk)
-            items: Iterable[Any] = map(self._bound, map(self.prepare, shard.read(reading)))
+            items: Iterable[Any] = self._prepared(shard, reading)
             if keeps and not (self._carries_over and desk and desk.is_complete):  # The store would time no decoding.
                 items = self.store.keeping(number, shard.rows, items)
             for item in items:

@@ -19,7 +19,8 @@ from logitmill.model import file as model_file
 from logitmill.model.parts import Model
 from logitmill.objective.sums import row_values
 from logitmill.outputs import Path
-from logitmill.scoring.prediction import Encoded, Resources, applying, decisions, predict_rows, scan
+from logitmill.scoring.encoder import Encoded
+from logitmill.scoring.prediction import Resources, applying, decisions, predict_rows, scan
 from logitmill.sources.inputs import checked_roles, training_roles
 from logitmill.training.settings import checked_count, checked_number, resolve_limit
 

@@ -15,7 +15,7 @@ from logitmill.errors import Error
 from logitmill.export.description import FORMAT, VERSION, Json, describe, level_key
 from logitmill.export.row_values import NUMBER_TYPES, Unhandled, as_days, as_key, as_number, as_vector
 from logitmill.model.parts import Model
-from logitmill.scoring.prediction import warn_of_surprises
+from logitmill.scoring.encoder import warn_of_surprises
 
 Row = dict[str, Any]
 Effect = Sequence[float]  # What something adds to each margin.

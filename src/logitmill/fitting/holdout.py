@@ -11,7 +11,8 @@ from logitmill.errors import Error
 from logitmill.fitting.folds import Holdout
 from logitmill.kernels.columns import Array
 from logitmill.objective.sums import Evaluation, Request
-from logitmill.scoring.prediction import Encoded, Resources, encoded, scan
+from logitmill.scoring.encoder import Encoded
+from logitmill.scoring.prediction import Resources, encoded, scan
 from logitmill.sources.inputs import checked_roles, column_types
 from logitmill.training.session import Session
 

@@ -78,6 +78,25 @@ def hash_keys(offsets: Array, data: Array, out: Array) -> None:
 
 
 @inlined
+def _mixed(state: np.uint64, word: int) -> np.uint64:
+    product = (state ^ np.uint64(word)) * np.uint64(0x9E3779B97F4A7C15)
+    return product ^ product >> np.uint64(29)
+
+
+@kernel
+def mix_keys(offsets: Array, data: Array, out: Array) -> None:
+    """A hash of 32 bits that is quicker, as it takes eight bytes at a time. Nothing that is stored may depend on it."""
+    for k in range(len(out)):
+        text, length = row(data, offsets[k]), offsets[k + 1] - offsets[k]
+        state, tail = np.uint64(length), 0
+        for i in range(0, length - 8, 8):
+            state = _mixed(state, load_word(text, i))
+        for i in range(length if length < 8 else 0):
+            tail = tail << 8 | text[i]
+        out[k] = _mixed(_mixed(state, load_word(text, length - 8) if length >= 8 else tail), 0) >> np.uint64(32)
+
+
+@inlined
 def _number(entry: int) -> int:
     return max(entry, 0) & _WORD >> 1
 

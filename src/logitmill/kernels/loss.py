@@ -1,7 +1,7 @@
 """The loss: from a tile's margins, labels and weights to probabilities and derivatives."""
 
 from logitmill.kernels.columns import Array, scratch
-from logitmill.kernels.compiling import inlined, routine
+from logitmill.kernels.compiling import flag, inlined, routine
 from logitmill.kernels.elementary import exp_nonpositive, log1p_nonnegative
 from logitmill.kernels.products import find_margins
 from logitmill.kernels.simd import (
@@ -20,8 +20,8 @@ from logitmill.kernels.simd import (
 )
 from logitmill.kernels.tiles import LABEL, PITCH, Tile
 
-# The planes of a work array. Each has a row for each output; a binary model has one output and
-# two probabilities. Residuals and curvatures, the loss's first two derivatives, are weighted.
+# The planes of a work array. Each has a row for each output, and only softmax fills in its probabilities.
+# Residuals and curvatures, the loss's first two derivatives, are weighted.
 MARGIN, PROBABILITY, RESIDUAL, CURVATURE = range(4)
 
 
@@ -56,19 +56,21 @@ def bernoulli_loss(linear: Vector, growth: Vector, logs: Vector, zero_or_one: bo
 
 
 @inlined
-def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work: Array, scores: bool) -> float:
+def bernoulli_probabilities(margin: Pointer, count: int, negative: Pointer, positive: Pointer) -> None:
+    for i in range(0, count, LANES):
+        m = load(margin, i)
+        odds = lesser_odds(m)
+        likely = 1.0 / (odds + 1.0)
+        store(positive, i, if_less(m, 0.0, odds * likely, likely))
+        store(negative, i, if_less(m, 0.0, likely, odds * likely))
+
+
+@inlined
+def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work: Array) -> float:
     margin, residual, curvature = row(work[MARGIN], 0), row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
-    negative, positive = row(work[PROBABILITY], 0), row(work[PROBABILITY], 1)
     label, linear, growth, logs = row(tile.numbers, LABEL), splat(0.0), splat(0.0), splat(0.0)
     for i in range(0, count, LANES):
         store(residual, i, lesser_odds(load(margin, i)))
-    if scores:
-        for i in range(0, count, LANES):
-            m, likely = load(margin, i), 1.0 / (load(residual, i) + 1.0)
-            unlikely = load(residual, i) * likely
-            store(positive, i, if_less(m, 0.0, unlikely, likely))
-            store(negative, i, if_less(m, 0.0, likely, unlikely))
-        return 0.0
     for i in range(0, 0 if zero_or_one else count, LANES):
         logs = fma(log1p_nonnegative(load(residual, i)), load(weight, i), logs)
     for i in range(0, count, LANES):
@@ -80,7 +82,7 @@ def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work:
 
 
 @inlined
-def _softmax(label: Pointer, weight: Pointer, classes: int, count: int, work: Array) -> float:
+def softmax(label: Pointer, weight: Pointer, classes: int, count: int, work: Array) -> float:
     """log(sum_k exp(m_k)) - m_y, with the largest margin taken out of the sum."""
     margin, probability = row(work[MARGIN], 0), row(work[PROBABILITY], 0)
     residual, curvature = row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
@@ -108,15 +110,10 @@ def _softmax(label: Pointer, weight: Pointer, classes: int, count: int, work: Ar
 
 
 @routine
-def tile_loss(
-    tile: Tile, count: int, coef: Array, weight: Pointer, zero_or_one: bool, work: Array, scores: bool
-) -> float:
-    """The weighted loss of one model, coef[outputs, slots], on a tile. Fills `work`.
-
-    With `scores`, a binary model gives its probabilities, and neither the loss nor its derivatives.
-    """
+def tile_loss(tile: Tile, count: int, coef: Array, weight: Pointer, zero_or_one: bool, work: Array) -> float:
+    """The weighted loss of one model, coef[outputs, slots], on a tile. Fills `work`."""
     for k in range(len(coef)):
-        find_margins(tile, count, row(coef, k), row(work[MARGIN], k), scores)
+        find_margins(tile, count, row(coef, k), row(work[MARGIN], k), flag(False))
     if len(coef) == 1:
-        return _bernoulli(tile, weight, zero_or_one, count, work, scores)
-    return _softmax(row(tile.numbers, LABEL), weight, len(coef), count, work)
+        return _bernoulli(tile, weight, zero_or_one, count, work)
+    return softmax(row(tile.numbers, LABEL), weight, len(coef), count, work)

@@ -95,7 +95,7 @@ def _step(state: Descent, rule: Rule, n_dense: int) -> None:
 def _learn(tile: Tile, count: int, state: Descent, unweighted: bool, work: Array) -> None:
     pad(tile, count)
     weight = row(tile.numbers, WEIGHT)
-    state.counters[LOSS] += tile_loss(tile, count, state.coef, weight, unweighted, work, flag(False))
+    state.counters[LOSS] += tile_loss(tile, count, state.coef, weight, unweighted, work)
     state.counters[PENDING_ROWS] += count
     for k in range(len(state.coef)):
         add_gradient(tile, count, row(work[RESIDUAL], k), weight, state.sums[k])

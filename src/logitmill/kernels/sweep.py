@@ -1,7 +1,5 @@
 """The fused pass: margins, loss and gradient in one sweep over a batch."""
 
-import numpy as np
-
 from logitmill.kernels.columns import Array
 from logitmill.kernels.compiling import inlined, kernel, unspecialised
 from logitmill.kernels.gram import Grams, add_tile_gram
@@ -10,11 +8,6 @@ from logitmill.kernels.moments import add_moments
 from logitmill.kernels.products import add_gradient
 from logitmill.kernels.simd import LANES, Pointer, load, row, store
 from logitmill.kernels.tiles import FIRST_TERM, FOLD, TILE, WEIGHT, Tile, has_boolean_weights, next_tile
-
-
-def new_row_values(rows: int, count: int) -> Array:
-    """Room for `rows` outputs of `sweep`, which writes whole vectors. The caller drops the excess."""
-    return np.empty((rows, count + LANES))
 
 
 @inlined
@@ -45,8 +38,6 @@ def sweep(
     weights: Array,
     loss: Array,
     sums: Array,
-    plane: int,
-    out: Array,
     grams: Grams,
     thinning: int,
     moments: Array,
@@ -54,10 +45,9 @@ def sweep(
     """Add the loss and the gradient of each model over a batch.
 
     coef is [models, outputs, slots], and sums is that by 1 or 2, as `add_gradient` fills it. If there are `members`,
-    model m sees the rows whose fold f has members[splits[m], f] = 1, and `weights` has a row for each split. `out`
-    gets each row's values from one plane of the work array for the first model, and the loss is then void. `grams`
-    gets that model's Hessian from one tile in `thinning`. `moments` gets the unweighted moments of the dense terms'
-    columns, while they are in cache. Each of these four is skipped if it is empty.
+    model m sees the rows whose fold f has members[splits[m], f] = 1, and `weights` has a row for each split. `grams`
+    gets the first model's Hessian from one tile in `thinning`. `moments` gets the unweighted moments of the dense
+    terms' columns, while they are in cache. Each of these three is skipped if it is empty.
     """
     models, outputs, _ = coef.shape
     zero_or_one = has_boolean_weights(table)
@@ -69,15 +59,11 @@ def sweep(
                 weights[split, i] = tile.numbers[WEIGHT, i] * members[split, int(tile.numbers[FOLD, i])]
         for m in range(models):
             weight = row(weights, splits[m]) if len(members) else row(tile.numbers, WEIGHT)
-            loss[m] += tile_loss(tile, count, coef[m], weight, zero_or_one, work, len(out) > 0)
+            loss[m] += tile_loss(tile, count, coef[m], weight, zero_or_one, work)
             for k in range(outputs if len(sums) else 0):
                 add_gradient(tile, count, row(work[RESIDUAL], k), row(work[CURVATURE], k), sums[m, k])
             if m == 0 and len(grams.sums) and first // TILE % thinning == 0:
                 _add_hessian(tile, frame, count, weight, work, grams)
-            for k in range(len(out) if m == 0 else 0):
-                source, target = row(work[plane], k), row(out[k], first)
-                for i in range(0, count, LANES):
-                    store(target, i, load(source, i))
         if len(moments):
             lines = table[FIRST_TERM : FIRST_TERM + len(moments)]
             add_moments(lines, first, first + count, loss[:0], work[MARGIN], moments)

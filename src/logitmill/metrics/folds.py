@@ -10,7 +10,7 @@ from logitmill.kernels.columns import Array
 from logitmill.kernels.tally import add_rows
 from logitmill.metrics.grid import Grid, Histogram
 from logitmill.metrics.scores import Keeper, SetAside, scored
-from logitmill.scoring.prediction import Encoded
+from logitmill.scoring.encoder import Encoded
 
 
 @dataclass

@@ -20,7 +20,8 @@ from logitmill.metrics.scores import Keeper, SetAside, in_memory, on_disk
 from logitmill.metrics.sorting import by_sorting
 from logitmill.model.parts import Model
 from logitmill.outputs import Path, check_writable
-from logitmill.scoring.prediction import Resources, Scoring, applying, warn_of_surprises, with_offset
+from logitmill.scoring.encoder import Scoring, warn_of_surprises
+from logitmill.scoring.prediction import Resources, applying, with_offset
 from logitmill.training.settings import checked_number
 
 

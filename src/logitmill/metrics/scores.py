@@ -12,7 +12,7 @@ from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import NO_WEIGHTS
 from logitmill.kernels.tally import label_rows
 from logitmill.objective.sums import Evaluation, Request
-from logitmill.scoring.prediction import Encoded
+from logitmill.scoring.encoder import Encoded
 from logitmill.sources.spool import Spool
 
 _SMALL_LOSS = 1e-4  # A probability near 1 holds its row's loss to 1e-16, which above this mean is 12 digits.

@@ -10,13 +10,14 @@ from logitmill.encoding.batch import Batch
 from logitmill.encoding.woven import Woven
 from logitmill.kernels.columns import Array
 from logitmill.kernels.gram import NO_GRAMS, Grams, completed, new_grams
-from logitmill.kernels.loss import MARGIN, PROBABILITY, new_work
+from logitmill.kernels.loss import new_work
+from logitmill.kernels.scores import new_row_values, score_rows
 from logitmill.kernels.strips import sweep_strips
-from logitmill.kernels.sweep import new_row_values, sweep
+from logitmill.kernels.sweep import sweep
 from logitmill.kernels.tiles import CENTRE, PITCH, TILE, Tile, new_tile
 
 NOTHING = np.empty((0, 0))
-_NO_SUMS, _FIRST_SPLIT = np.empty((0, 0, 0, 2)), np.zeros(1, np.int64)
+_NO_SUMS = np.empty((0, 0, 0, 2))
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,19 @@ class Sums:
     hessian: Array | None = None  # Over the flattened coefficients.
 
 
+def scored_rows(batch: Batch, frame: Array, coef: Array, probabilities: bool, both: bool = True) -> tuple[Array, float]:
+    """Each row's margins, [outputs, rows], or its probabilities, [classes, rows]. Then the margins' total size.
+
+    Without `both`, two classes have only the positive one's probability.
+    """
+    out = new_row_values(max(len(coef), 1 + (probabilities and both)), len(batch))
+    where = new_tile(batch.table, frame), batch.table, frame, len(batch)
+    size = score_rows(*where, np.ascontiguousarray(batch.in_own_slots(coef)), probabilities, new_work(len(coef)), out)
+    return out[:, : len(batch)], size
+
+
 def row_values(batch: Batch, frame: Array, coef: Array, probabilities: bool) -> Array:
-    """Each row's margins, [outputs, rows], or its probabilities, [classes, rows]."""
-    out = new_row_values(max(len(coef), 2) if probabilities else len(coef), len(batch))
-    plane = PROBABILITY if probabilities else MARGIN
-    tile, work = new_tile(batch.table, frame), new_work(len(coef))
-    given = batch.in_own_slots(coef)[None], _FIRST_SPLIT, NOTHING, work, NOTHING
-    sweep(tile, batch.table, frame, len(batch), *given, np.zeros(1), _NO_SUMS, plane, out, NO_GRAMS, 1, NOTHING)
-    return out[:, : len(batch)]
+    return scored_rows(batch, frame, coef, probabilities)[0]
 
 
 def class_pairs(outputs: int) -> list[tuple[int, int]]:
@@ -144,7 +150,7 @@ class Evaluation(Summed):
 
         def run(chosen: slice, grams: Grams, thinning: int) -> None:
             given = self._coef[chosen], self._splits[chosen]
-            sweep(*where, *given, *scratch, loss[chosen], sums[chosen], MARGIN, NOTHING, grams, thinning, moments)
+            sweep(*where, *given, *scratch, loss[chosen], sums[chosen], grams, thinning, moments)
 
         if self._plain and rows:
             run(slice(self._plain), NO_GRAMS, 1)

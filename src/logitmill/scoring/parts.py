@@ -17,9 +17,8 @@ from logitmill.cluster.dataset import ClusterDataset
 from logitmill.engine.dataset import Dataset
 from logitmill.errors import Error
 from logitmill.outputs import Path, atomic
-from logitmill.scoring.prediction import Encoded, warn_of_surprises
+from logitmill.scoring.encoder import Encoded, Surprises, warn_of_surprises
 
-Surprises = Counter[tuple[str, str]]
 _PART = re.compile(r"part-\d+\.parquet")
 
 

@@ -17,10 +17,12 @@ from logitmill.engine.dataset import SCAN_DEPTH
 from logitmill.errors import Error
 from logitmill.model.parts import Model
 from logitmill.outputs import Path, atomic, check_writable, saving_alongside
-from logitmill.scoring.prediction import Encoded, Resources, Scoring, applying, decisions, scan
+from logitmill.scoring.encoder import Encoded, Scoring
+from logitmill.scoring.prediction import Resources, applying, decisions, scan
 from logitmill.scoring.reasons import Reasons
 from logitmill.sources.base import MIB
 from logitmill.sources.csv import is_csv
+from logitmill.sources.desks import TIGHT_POOL
 
 _WRITE_BATCH = 20_000  # The rows in a page.
 
@@ -59,12 +61,13 @@ class PredictionTable:
             compression=dict.fromkeys(repeating, "snappy"),
             column_encoding=packed or None,
             write_batch_size=_WRITE_BATCH,
+            memory_pool=TIGHT_POOL,
         )
 
     def __call__(self, item: Encoded) -> pa.Table:
         values = item.values
         columns = [arrow.from_numpy(c) if isinstance(c, np.ndarray) else c for c in item.kept.values()]
-        columns += [arrow.from_numpy(row) for row in (values[1:] if len(values) == 2 else values)]
+        columns += [arrow.from_numpy(row) for row in values]
         predicted = decisions(values, self._threshold)
         if pa.types.is_integer(self._classes.type):  # Several times quicker than Arrow's take.
             columns.append(arrow.from_numpy(recode(predicted, arrow.view(self._classes))))
@@ -96,7 +99,7 @@ def predict_to(
     def needs(rows: int) -> Needs:
         return Needs(16 * MIB, (SCAN_DEPTH + 4) * rows * row_bytes) + (reasons.needs if reasons else Needs())
 
-    scoring = Scoring(model.coef, probabilities=True, needs_slots=reasons is not None)
+    scoring = Scoring(model.coef, probabilities=True, needs_slots=reasons is not None, both=False)
     with applying(model, X, Roles(offset=offset), resources, needs, keep=keep, scoring=scoring) as data:
         table = PredictionTable(model, {name: data.source.schema[name] for name in keep}, threshold, reasons)
         if resources.client is not None:

@@ -11,13 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from logitmill.cluster.connection import dataset_on
-from logitmill.encoding.batch import Batch, Binder
+from logitmill.encoding.batch import Binder
 from logitmill.encoding.blocks import Category, Numbers
 from logitmill.encoding.classes import Classes
-from logitmill.encoding.extract import checked_moments
 from logitmill.encoding.layout import Encoding
 from logitmill.encoding.recipe import MATRIX, Input, Recipe, Roles
-from logitmill.encoding.rows import Chunk, Rows
+from logitmill.encoding.rows import Rows
 from logitmill.engine import budget
 from logitmill.engine.budget import Needs
 from logitmill.engine.ceiling import Ceiling
@@ -25,18 +24,15 @@ from logitmill.engine.dataset import SCAN_DEPTH, Dataset
 from logitmill.engine.monitor import monitoring
 from logitmill.errors import Error, warn
 from logitmill.kernels.columns import Array
-from logitmill.kernels.moments import GAPS
 from logitmill.kernels.tiles import PITCH
 from logitmill.model.parts import Model
-from logitmill.objective.sums import NOTHING, row_values
-from logitmill.sources.inputs import check_kinds, keeping_dates_apart, opened, preparer, wanted_by
+from logitmill.scoring.bands import band_encoder
+from logitmill.scoring.encoder import Encoded, Encoder, Scoring, Surprises, warn_of_surprises
+from logitmill.sources.inputs import check_kinds, opened, preparer, swapped_dates, wanted_by
 from logitmill.sources.memory import as_matrix
 from logitmill.sources.opening import is_matrix
 
 T = TypeVar("T")
-
-_ORDINARY_PROBABILITY = 1e-100  # Far above where the kernel's exp stops falling.
-_ORDINARY_MARGIN = 1e6
 
 
 @dataclass(frozen=True)
@@ -45,109 +41,6 @@ class Resources:
     threads: int
     progress: bool | None = False
     client: Any = None
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """A batch, with what the caller may want beside it."""
-
-    batch: Batch
-    start: int  # The first row's number in the source.
-    kept: dict[str, Any]  # The columns that were asked for, as the source has them.
-    surprises: Counter[tuple[str, str]]  # Rows with "unseen" levels or "missing" numbers, by column.
-    left_out: tuple[int, ...]
-    values: Array  # The margins or probabilities, if the encoder has a `Scoring`.
-
-    def __len__(self) -> int:
-        return len(self.batch)
-
-    @property
-    def nbytes(self) -> int:
-        return self.batch.nbytes
-
-
-@dataclass(frozen=True)
-class Scoring:
-    """What to work out for each row: margins, [outputs, rows], or probabilities, [classes, rows]."""
-
-    coef: Array
-    probabilities: bool
-    needs_slots: bool = False  # Whether the caller reads the batch too, by the model's slots.
-
-    def of(self, batch: Batch, encoding: Encoding) -> Array:
-        return row_values(batch, encoding.frame, self.coef, self.probabilities)
-
-    def is_ordinary(self, values: Array) -> bool:
-        """False if any margin was NaN or infinite, and perhaps if one was merely huge."""
-        if self.probabilities:
-            return bool(values.min() > _ORDINARY_PROBABILITY)
-        return bool(-_ORDINARY_MARGIN < values.min() <= values.max() < _ORDINARY_MARGIN)
-
-
-@dataclass(frozen=True)
-class Encoder:
-    """From a chunk of data that no survey has seen, to a batch."""
-
-    recipe: Recipe
-    prepare: Callable[[Chunk], Rows]
-    binder: Binder
-    keep: Sequence[str] = ()
-    scoring: Scoring | None = None
-
-    def __call__(self, chunk: Chunk) -> Encoded | Rows:
-        """Empty rows, if none is left."""
-        if not len(rows := self.prepare(chunk)):
-            return rows
-        batch, moments, values = self._unchecked(rows) or self._checked(rows, chunk)
-        kept = {name: chunk.columns[name] for name in self.keep}
-        return Encoded(
-            batch, int(rows.positions[0]), kept, self._surprises(rows, batch, moments), rows.left_out, values
-        )
-
-    def _checked(self, rows: Rows, chunk: Chunk) -> tuple[Batch, Array, Array]:
-        moments = checked_moments(self.recipe, rows, chunk.locate)
-        batch = self.binder(rows, moments)
-        return batch, moments, self.scoring.of(batch, self.binder.encoding) if self.scoring else NOTHING
-
-    def _unchecked(self, rows: Rows) -> tuple[Batch, Array, Array] | None:
-        """Checking the numbers costs as much as scoring them, and any that would spoil a margin shows in it."""
-        encoding = self.binder.encoding
-        if self.scoring is None or rows.values or encoding.has_gaps:
-            return None
-        values = self.scoring.of(batch := self.binder(rows), encoding)
-        return (batch, encoding.number_moments, values) if self.scoring.is_ordinary(values) else None
-
-    def _surprises(self, rows: Rows, batch: Batch, moments: Array) -> Counter[tuple[str, str]]:
-        encoding, found = self.binder.encoding, Counter[tuple[str, str]]()
-        if moments[:, GAPS].any():
-            others = [block for block in encoding.blocks if block.input.name in rows.values]
-            trained = np.concatenate([encoding.number_moments, *(block.moments for block in others)])  # type: ignore[union-attr]
-            names = [*self.recipe.number_names, *rows.values]
-            for j in np.flatnonzero((moments[:, GAPS] > 0) & (trained[:, GAPS] == 0)):
-                found["missing", names[j]] = int(moments[j, GAPS])
-        places = {block.input.name: place for place, block in enumerate(encoding.sections[1])}
-        for block in encoding.blocks:
-            if isinstance(block, Category):
-                name = block.input.name
-                if name in places:
-                    count = batch.rows_in(places[name], encoding.spans[name].stop - 1)
-                else:
-                    count = int(np.count_nonzero(block.encode(rows) == block.size - 1))
-                if count:
-                    found["unseen", name] = count
-        return found
-
-
-def warn_of_surprises(found: Counter[tuple[str, str]]) -> None:
-    """One warning of each kind, with counts."""
-    wording = {
-        "unseen": "Some levels were not seen in training, so they have no effect of their own",
-        "missing": "Some numbers are missing in columns that were complete in training, so they count as the mean",
-    }
-    for kind, text in wording.items():
-        counts = [f"{name!r} in {count:,} rows" for (own, name), count in found.items() if own == kind]
-        if counts:
-            warn(f"{text}: {', '.join(counts[:20])}{' and more' * (len(counts) > 20)}.")
 
 
 def with_offset(model: Model, roles: Roles) -> Roles:
@@ -207,11 +100,15 @@ def encoded(
         monitor = stack.enter_context(monitoring(resources.progress))
         source = stack.enter_context(opened(X, wanted, roles))
         check_kinds(recipe, source)
-        binder = Binder(encoding, classes, roles, keeps_codes=scoring is not None and not scoring.needs_slots)
-        prepare: Callable[[Chunk], Rows] = preparer(recipe, source, expression)
-        if column_types is not None and not is_matrix(X):  # An array can only give dates as days.
-            prepare = keeping_dates_apart(prepare, recipe, source, column_types)
-        encoder = Encoder(recipe, prepare, binder, keep, scoring)
+        # An array can only give dates as days.
+        swapped = {} if column_types is None or is_matrix(X) else swapped_dates(recipe, source, column_types)
+
+        def encoder_of(part: Encoding, scoring: Scoring | None) -> Encoder:
+            own = recipe if part is encoding else part.recipe(roles)
+            binder = Binder(part, classes, roles, keeps_codes=scoring is not None and not scoring.needs_slots)
+            return Encoder(own, preparer(own, source, expression, swapped), binder, keep, scoring)
+
+        encoder = encoder_of(encoding, scoring)
         tables = [block.table_bytes for block in encoding.blocks if isinstance(block, Category)]
         per_row = max(needs(1).per_thread - needs(0).per_thread, 0)
 
@@ -231,6 +128,9 @@ def encoded(
             return own + needs(rows) + Needs(0, rows * (16 + 4 * len(tables)))
 
         data.reserve(all_needs, f"reading {source.name}")
+        if scoring and not scoring.needs_slots and roles.label is None and expression is None and renamed is None:
+            sizes = {shard.rows for shard in data.shards if hasattr(shard, "has_bands")}
+            data.bands = band_encoder(encoder, sizes, swapped, encoder_of)
         yield data
 
 
@@ -245,7 +145,7 @@ def applying(
 
 def scan(data: Dataset, function: Callable[[Encoded], T]) -> Generator[T, None, None]:
     """`function` of each batch in order, and afterwards the warnings about all of them."""
-    surprises, lock = Counter[tuple[str, str]](), threading.Lock()
+    surprises, lock = Surprises(), threading.Lock()
 
     def apply(item: Encoded | Rows) -> list[T]:
         if isinstance(item, Rows):
@@ -260,8 +160,8 @@ def scan(data: Dataset, function: Callable[[Encoded], T]) -> Generator[T, None, 
 
 
 def decisions(values: Array, threshold: float) -> Array:
-    """Class numbers from probabilities, [classes, rows]."""
-    return np.asarray(values[1] > threshold).view(np.int8) if len(values) == 2 else values.argmax(axis=0)
+    """Class numbers from probabilities, [classes, rows]. Of two classes, the first may be left out."""
+    return np.asarray(values[-1] > threshold).view(np.int8) if len(values) <= 2 else values.argmax(axis=0)
 
 
 def predict_rows(

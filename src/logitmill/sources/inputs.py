@@ -117,10 +117,8 @@ def check_kinds(recipe: Recipe, source: Source) -> None:
                 raise Error(f"Column {name!r} of {source.name} is {str(kind)!r}, but in training it was a {was}.")
 
 
-def keeping_dates_apart(
-    prepare: Callable[[Chunk], Rows], recipe: Recipe, source: Source, trained: Mapping[str, str]
-) -> Callable[[Chunk], Rows]:
-    """`prepare`, but refusing dates where training had numbers, and the reverse. `trained` has the types' names."""
+def swapped_dates(recipe: Recipe, source: Source, trained: Mapping[str, str]) -> dict[str, str]:
+    """A message for each column of dates where training had numbers, and the reverse. `trained` has types' names."""
     swapped = {}
     for name in (name for given in recipe.inputs for name in given.columns if name not in given.level_columns):
         kind, was = source.schema[name], trained.get(name, "double")  # The columns of a matrix have no entry.
@@ -129,7 +127,7 @@ def keeping_dates_apart(
                 f"Column {name!r} of {source.name} is {str(kind)!r}, but in training it was a "
                 f"{'date' if _is_date(was) else 'number'}. Convert it to what it was."
             )
-    return partial(_refusing_values, swapped, prepare) if swapped else prepare
+    return swapped
 
 
 def column_types(recipe: Recipe, source: Source, earlier: Mapping[str, str]) -> dict[str, str]:
@@ -164,8 +162,10 @@ def _filtered(recipe: Recipe, row_filter: RowFilter, chunk: Chunk) -> Rows:
     return extract(recipe, chunk) if len(chunk) else Rows(range(0), [], {}, {}, {})
 
 
-def preparer(recipe: Recipe, source: Source, expression: Any) -> partial[Rows]:
-    """The function from a source's chunks to rows. It can be pickled."""
+def preparer(recipe: Recipe, source: Source, expression: Any, refused: Mapping[str, str]) -> partial[Rows]:
+    """The function from a source's chunks to rows. It can be pickled. `refused` is from `swapped_dates`."""
     if expression is None:
-        return partial(extract, recipe)
-    return partial(_filtered, recipe, RowFilter.checked(expression, source.schema))
+        prepare = partial(extract, recipe)
+    else:
+        prepare = partial(_filtered, recipe, RowFilter.checked(expression, source.schema))
+    return partial(_refusing_values, refused, prepare) if refused else prepare

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from logitmill.sources import partitions, types
 from logitmill.sources.base import Locator, Shard, Source, Wanted, check_unique
+from logitmill.sources.decoding import Piece, open_parquet, unreadable
 from logitmill.sources.files import File, retrying
 from logitmill.sources.filters import RowFilter, columns_to_read
 from logitmill.sources.footers import (
@@ -21,7 +22,7 @@ from logitmill.sources.footers import (
     page_bytes,
     size_of,
 )
-from logitmill.sources.row_groups import ParquetShard, Piece, open_parquet, unreadable
+from logitmill.sources.row_groups import ParquetShard
 
 _FOOTER_SHARE = 1 / 16  # Of the memory limit.
 _REMOTE_REQUESTS = 16

@@ -30,7 +30,7 @@ from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
 from logitmill.outputs import Path, check_writable
 from logitmill.solvers.options import GD, SGD
 from logitmill.sources.base import Source, Wanted
-from logitmill.sources.inputs import check_kinds, keeping_dates_apart, opened, preparer, wanted_by
+from logitmill.sources.inputs import check_kinds, opened, preparer, swapped_dates, wanted_by
 from logitmill.sources.memory import content_checksum
 from logitmill.sources.opening import is_matrix
 from logitmill.training.head_start import Guess
@@ -201,9 +201,8 @@ def training(
         def rows_within(other: int) -> int:
             return batch_rows if batch_rows != chosen else budget.batch_rows(source, recipe.has_levels, other)
 
-        prepare: Callable[..., Rows] = preparer(recipe, source, expression)
-        if earlier and earlier.column_types and not is_matrix(X):
-            prepare = keeping_dates_apart(prepare, recipe, source, earlier.column_types)
+        trained = None if earlier is None or is_matrix(X) else earlier.column_types
+        prepare = preparer(recipe, source, expression, swapped_dates(recipe, source, trained) if trained else {})
         data = dataset_on(settings.client)(source, rows_within, prepare, ceiling, settings.n_jobs, monitor)
         stack.enter_context(closing(data))
         data.expected_passes = expected_passes(recipe, data, settings)

@@ -1,0 +1,122 @@
+"""Score a row group a band of columns at a time.
+
+A margin is a sum over the columns. So each is added while it is in cache, and its memory then serves the next. What
+cannot be added by itself is a smaller model, which comes last and takes that sum as its offset.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from logitmill.encoding.blocks import Block, Levels, Numbers
+from logitmill.encoding.extract import coded_levels, feature_numbers
+from logitmill.encoding.layout import Encoding
+from logitmill.encoding.levels import count_rows
+from logitmill.encoding.rows import Chunk
+from logitmill.kernels.columns import Array, describe, scratch
+from logitmill.kernels.scores import add_levels, add_numbers
+from logitmill.kernels.simd import LANES
+from logitmill.kernels.tiles import CENTRE, FILL, PITCH
+from logitmill.scoring.encoder import ORDINARY_SIZE, Encoded, Encoder, Scoring, Surprises
+
+_FEWEST_ROWS, _MOST_ROWS = 30_000, 1 << 20  # In a row group. A column must be worth a call, and margins stay in cache.
+_FEWEST_VALUES = 2_000_000  # Less stays in cache as a whole.
+_FEWEST_COLUMNS = 8  # Fewer take little more room than their margins.
+
+
+def _pays(rows: int, columns: int) -> bool:
+    return _FEWEST_ROWS <= rows <= _MOST_ROWS and columns >= max(_FEWEST_COLUMNS, _FEWEST_VALUES / rows)
+
+
+@dataclass(frozen=True)
+class BandEncoder:
+    """Its items have the values and the surprises of all columns, but only the batch of the last band."""
+
+    encoding: Encoding
+    coef: Array  # Of one output.
+    blocks: dict[str, Block]  # Those that are added by themselves, by their column.
+    rest: Encoder
+
+    @property
+    def first(self) -> list[str]:
+        return list(self.blocks)
+
+    @property
+    def last(self) -> list[str]:
+        return list(dict.fromkeys([*self.rest.recipe.columns, *self.rest.keep]))
+
+    def suits(self, rows: int) -> bool:
+        return _pays(rows, len(self.blocks))
+
+    def __call__(self, chunks: Iterator[Chunk]) -> Iterator[Encoded] | None:
+        """None if a value needs the checks that whole rows get."""
+        margins, spare, surprises, left = None, scratch((PITCH,)), Surprises(), len(self.blocks)
+        while left:
+            chunk = next(chunks)
+            if margins is None:
+                margins = scratch((len(chunk) + LANES,))
+                margins[:] = 0
+            for name in chunk.columns:
+                if not isinstance(block := self.blocks[name], Numbers):
+                    self._add_levels(block, chunk, margins, surprises)
+                elif not self._add_numbers(block, chunk, margins, spare, surprises):
+                    return None
+            left -= len(chunk.columns)
+            del chunk
+        assert margins is not None
+        return self._finished(chunks, margins, surprises)
+
+    def _finished(self, chunks: Iterator[Chunk], margins: Array, surprises: Surprises) -> Iterator[Encoded]:
+        for chunk in chunks:
+            item = self.rest(chunk, margins[: len(chunk)])
+            assert isinstance(item, Encoded)
+            yield replace(item, surprises=surprises + item.surprises)
+            margins, surprises = margins[len(chunk) :], Surprises()
+            del item
+
+    def _add_numbers(self, block: Numbers, chunk: Chunk, margins: Array, spare: Array, surprises: Surprises) -> bool:
+        name, encoding = block.input.name, self.encoding
+        slot, frame = encoding.spans[name].start, encoding.frame
+        weight, centre = self.coef[slot], frame[CENTRE, slot - 1]
+        base, for_gap = 0.0, weight * (frame[FILL, slot - 1] - centre)
+        if has_indicator := block.size > 1:
+            base, for_gap = -self.coef[slot + 1] * frame[CENTRE, slot], for_gap + self.coef[slot + 1]
+        line = np.array(describe(values := feature_numbers(chunk, block.input.columns[0])))
+        size, gaps = add_numbers(line, len(values), centre, weight, base, for_gap, spare, margins)
+        if gaps and not has_indicator:
+            surprises["missing", name] = gaps
+        return size < ORDINARY_SIZE and not (gaps and encoding.missing == "error")
+
+    def _add_levels(self, block: Block, chunk: Chunk, margins: Array, surprises: Surprises) -> None:
+        assert isinstance(block, Levels)
+        name, column = block.input.name, coded_levels(chunk.columns[block.input.columns[0]], narrows=False)
+        lookup, coef = block.codes_of(column.keys), self.coef[self.encoding.spans[name]]
+        has_unseen = add_levels(column.codes, lookup, coef, np.empty(len(lookup)), margins)
+        if has_unseen and (unseen := count_rows(column.codes, lookup == block.size - 1)):
+            surprises["unseen", name] = unseen
+
+
+def band_encoder(
+    whole: Encoder, sizes: Collection[int], others: Collection[str], encoder_of: Callable[[Encoding, Scoring], Encoder]
+) -> BandEncoder | None:
+    """If it would pay for a shard of one of these sizes. `others` are columns that must come in the last band."""
+    encoding, scoring = whole.binder.encoding, whole.scoring
+    assert scoring is not None
+    if len(scoring.coef) > 1 or not any(_pays(rows, len(encoding.blocks)) for rows in sizes):
+        return None
+    uses = Counter([*others, *whole.keep, *whole.recipe.roles.columns])
+    uses.update(name for block in encoding.blocks for name in block.input.columns)
+    alone, rest = {}, []
+    for block in encoding.blocks:
+        name, *more = block.input.columns
+        if block.input.kind in ("number", "category", "hashed") and not more and uses[name] == 1:
+            alone[name] = block
+        else:
+            rest.append(block)
+    if not any(_pays(rows, len(alone)) for rows in sizes):
+        return None
+    part = encoding.part(rest)
+    last = encoder_of(part, replace(scoring, coef=encoding.part_of(scoring.coef, part)))
+    return BandEncoder(encoding, np.ascontiguousarray(scoring.coef[0]), alone, last)
