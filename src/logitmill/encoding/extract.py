@@ -30,9 +30,9 @@ def _numbers(column: Any) -> Array:
     return values.astype(_WIDER.get(values.dtype.str[1:], "f8"))
 
 
-def coded_levels(column: Any, narrows: bool = True) -> Coded:
+def coded_levels(column: Any, lasts: bool = True) -> Coded:
     column = arrow.from_numpy(column) if isinstance(column, np.ndarray) else column
-    return Coded.from_arrow(arrow.as_levels(column), narrows)
+    return Coded.from_arrow(arrow.as_levels(column), lasts)
 
 
 def _product(first: Array, second: Array) -> Array:

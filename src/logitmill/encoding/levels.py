@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from logitmill.encoding import arrow
-from logitmill.kernels.codes import add_weights, find_keys, hash_keys, mix_keys, translate
+from logitmill.kernels.codes import add_weights, find_keys, hash_keys, translate
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import NO_WEIGHTS
 from logitmill.lazy import lazy
@@ -63,15 +63,15 @@ class Keys:
         return cls(np.cumsum([0, *map(len, keys)]), np.frombuffer(bytearray().join(keys), np.uint8))
 
     @classmethod
-    def from_arrow(cls, values: pa.Array) -> Self:
+    def from_arrow(cls, values: pa.Array, copies: bool = True) -> Self:
         """Values other than text are keyed as Arrow prints them, so 7 and 7.0 are both "7"."""
         if values.type.id not in _OFFSET_TYPES:
             values = values.cast(pa.large_binary() if arrow.is_bytes(values.type) else pa.large_string())
         (_, offsets, data), kind = values.buffers(), _OFFSET_TYPES[values.type.id]
         ends = np.frombuffer(offsets or bytes(8), kind, len(values) + 1, kind.itemsize * values.offset)
-        return cls(
-            np.subtract(ends, ends[0], dtype=np.int64), np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]].copy()
-        )
+        text = np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
+        starts = np.subtract(ends, ends[0], dtype=np.int64) if ends[0] else ends.astype(np.int64)
+        return cls(starts, text.copy() if copies or not text.flags.writeable else text)
 
     @classmethod
     def concat(cls, parts: Sequence["Keys"]) -> Self:
@@ -114,18 +114,18 @@ class Coded:
     keys: Keys
 
     @classmethod
-    def from_arrow(cls, column: pa.Array, narrows: bool = True) -> "Coded":
-        """Codes that are used only once are not worth narrowing."""
+    def from_arrow(cls, column: pa.Array, lasts: bool = True) -> "Coded":
+        """Unless it `lasts`, it is not worth narrowing the codes, nor freeing Arrow's buffers."""
         if pa.types.is_null(column.type):
             return cls(np.zeros(len(column), np.uint8), Keys.of([MISSING]))
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         indices, values = column.indices, column.dictionary
-        keys = Keys.from_arrow(values)
+        keys = Keys.from_arrow(values, copies=lasts)
         nans = np.isnan(arrow.floats(values)) if pa.types.is_floating(values.type) else None
         has_gaps = bool(indices.null_count or values.null_count or (nans is not None and nans.any()))
         codes = arrow.view(indices)
-        if narrows or has_gaps or codes.dtype != np.int32:
+        if lasts or has_gaps or codes.dtype != np.int32:
             codes = codes.astype(code_type(len(values) + 1), copy=has_gaps)
         if has_gaps:
             codes[~arrow.valid(indices)] = len(keys)
@@ -201,7 +201,7 @@ class KeyIndex:
         return self._probe(keys, insert=True)
 
     def _probe(self, keys: Keys, insert: bool) -> Array:
-        mix_keys(keys.offsets, keys.data, out := np.empty(len(keys), np.int64))
+        out = np.empty(len(keys), np.int64)
         own = self._index, self._offsets, self._data, self._count
         self._count = find_keys(*own, keys.offsets, keys.data, insert, out)
         return out

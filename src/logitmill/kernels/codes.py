@@ -132,11 +132,12 @@ def find_keys(
     insert: bool,
     out: Array,
 ) -> int:
-    """Replace each key's hash in `out` by its number in an open-addressed index, or by -1.
+    """Write each key's number in an open-addressed index, or -1.
 
     An entry is a key's hash and then its number, 31 bits each, so that a collision seldom reads another key.
     With `insert`, new keys are appended, and there must be room. Returns the new number of keys.
     """
+    mix_keys(offsets, data, out)
     mask, entries, starts, hashes = len(index) - 1, row(index, 0), row(known_offsets, 0), row(out, 0)
     for k in range(len(out)):
         # A look-up is three dependent reads, so each is started for a later key. Its likely number joins its hash.

@@ -2,11 +2,24 @@
 
 import numpy as np
 
-from logitmill.kernels.columns import Array, read_numbers
-from logitmill.kernels.compiling import flag, kernel, unspecialised
+from logitmill.kernels.columns import ADDRESS, FLOAT32, Array, is_packed, read_numbers
+from logitmill.kernels.compiling import flag, inlined, kernel, unspecialised
 from logitmill.kernels.loss import MARGIN, PROBABILITY, bernoulli_probabilities, softmax
 from logitmill.kernels.products import find_margins
-from logitmill.kernels.simd import LANES, if_equal, load, minus_abs, row, splat, store, total
+from logitmill.kernels.simd import (
+    LANES,
+    Pointer,
+    Vector,
+    if_equal,
+    load,
+    load_at,
+    minus_abs,
+    pointer,
+    row,
+    splat,
+    store,
+    total,
+)
 from logitmill.kernels.tiles import LABEL, TILE, WEIGHT, Tile, next_tile
 
 _STRETCH = 256
@@ -47,22 +60,36 @@ def score_rows(
     return float(total(sizes))
 
 
+@inlined
+def _add_shares(
+    values: Pointer, count: int, term: tuple[float, float, float, float], margin: Pointer, sizes: Vector, gaps: Vector
+) -> tuple[Vector, Vector]:
+    centre, weight, base, for_gap = term
+    for i in range(0, count, LANES):
+        x = load(values, i)
+        share = if_equal(x, x, (x - centre) * weight, for_gap)
+        sizes, gaps = sizes - minus_abs(share), gaps + if_equal(x, x, 0.0, 1.0)
+        store(margin, i, load(margin, i) + (share + base))
+    return sizes, gaps
+
+
 @kernel
 def add_numbers(
-    line: Array, rows: int, centre: float, weight: float, base: float, for_gap: float, spare: Array, margins: Array
+    line: Array, rows: int, term: tuple[float, float, float, float], spare: Array, margins: Array
 ) -> tuple[float, int]:
-    """Add one column's share: `base`, and weight * (x - centre) or `for_gap`. Returns its size, as above, and gaps."""
+    """For term = (centre, weight, base, for_gap), add base, and then weight * (x - centre) or else for_gap.
+
+    Returns the size of what was added, as above, and the number of gaps.
+    """
     values, sizes, gaps = row(spare, 0), splat(0.0), splat(0.0)
-    for first in range(0, rows, _STRETCH):
-        count, margin = min(_STRETCH, rows - first), row(margins, first)
-        read_numbers(row(line, 0), first, count, centre, 0.0, values)
+    done = rows // LANES * LANES if is_packed(row(line, 0), FLOAT32, 4) else 0
+    sizes, gaps = _add_shares(pointer(line[ADDRESS], np.float32), done, term, row(margins, 0), sizes, gaps)
+    for first in range(done, rows, _STRETCH):
+        count = min(_STRETCH, rows - first)
+        read_numbers(row(line, 0), first, count, 0.0, 0.0, values)
         for i in range(count, (count + LANES - 1) // LANES * LANES):
-            values[i] = 0.0
-        for i in range(0, count, LANES):
-            x = load(values, i)
-            share = if_equal(x, x, x * weight, for_gap)
-            sizes, gaps = sizes - minus_abs(share), gaps + if_equal(x, x, 0.0, 1.0)
-            store(margin, i, load(margin, i) + (share + base))
+            values[i] = term[0]
+        sizes, gaps = _add_shares(values, count, term, row(margins, first), sizes, gaps)
     return float(total(sizes)), int(total(gaps))
 
 
@@ -72,6 +99,9 @@ def add_levels(codes: Array, lookup: Array, coef: Array, spare: Array, margins: 
     given, own, margin, highest = row(codes, 0), row(spare, 0), row(margins, 0), 0
     for k in range(len(lookup)):
         own[k], highest = row(coef, 0)[lookup[k]], max(highest, lookup[k])
-    for i in range(len(codes)):
+    whole = len(codes) // LANES * LANES
+    for i in range(0, whole, LANES):
+        store(margin, i, load(margin, i) + load_at(own, given, i))
+    for i in range(whole, len(codes)):
         margin[i] += own[given[i]]
     return highest == len(coef) - 1

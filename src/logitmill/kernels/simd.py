@@ -6,7 +6,7 @@ one order on every run. LLVM splits a vector into as many registers as the proce
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -239,20 +239,37 @@ def load_word(_: Any, base: Any, index: Any) -> Any:
     return types.int64(base, types.int64), lower
 
 
+def _gathered(context: Any, builder: Any, base: Any, start: Any, places: Iterable[Any]) -> Any:
+    """A vector of base[place] for each place."""
+    vector = ir.Constant(context.get_value_type(_DOUBLES), ir.Undefined)
+    for lane, place in enumerate(places):
+        stored = builder.load(builder.gep(start, [place]))
+        vector = builder.insert_element(vector, context.cast(builder, stored, base.dtype, types.float64), _I32(lane))
+    return vector
+
+
 @primitive
 def load_every(_: Any, base: Any, index: Any, step: Any) -> Any:
     """base[index * step], base[(index + 1) * step] and so on, as float64."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (start, first, stride), vector = values, ir.Constant(context.get_value_type(_DOUBLES), ir.Undefined)
-        for lane in range(LANES):
-            stored = builder.load(builder.gep(start, [builder.mul(builder.add(first, _I64(lane)), stride)]))
-            vector = builder.insert_element(
-                vector, context.cast(builder, stored, base.dtype, types.float64), _I32(lane)
-            )
-        return vector
+        start, first, stride = values
+        places = (builder.mul(builder.add(first, _I64(lane)), stride) for lane in range(LANES))
+        return _gathered(context, builder, base, start, places)
 
     return _DOUBLES(base, types.int64, types.int64), lower
+
+
+@primitive
+def load_at(_: Any, base: Any, codes: Any, index: Any) -> Any:
+    """base[codes[index]], base[codes[index + 1]] and so on, as float64. No code may be negative."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start, given, first = values
+        own = (builder.load(builder.gep(given, [builder.add(first, _I64(lane))])) for lane in range(LANES))
+        return _gathered(context, builder, base, start, (builder.zext(code, _I64) for code in own))
+
+    return _DOUBLES(base, codes, types.int64), lower
 
 
 @primitive

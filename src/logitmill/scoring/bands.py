@@ -84,14 +84,14 @@ class BandEncoder:
         if has_indicator := block.size > 1:
             base, for_gap = -self.coef[slot + 1] * frame[CENTRE, slot], for_gap + self.coef[slot + 1]
         line = np.array(describe(values := feature_numbers(chunk, block.input.columns[0])))
-        size, gaps = add_numbers(line, len(values), centre, weight, base, for_gap, spare, margins)
+        size, gaps = add_numbers(line, len(values), (centre, weight, base, for_gap), spare, margins)
         if gaps and not has_indicator:
             surprises["missing", name] = gaps
         return size < ORDINARY_SIZE and not (gaps and encoding.missing == "error")
 
     def _add_levels(self, block: Block, chunk: Chunk, margins: Array, surprises: Surprises) -> None:
         assert isinstance(block, Levels)
-        name, column = block.input.name, coded_levels(chunk.columns[block.input.columns[0]], narrows=False)
+        name, column = block.input.name, coded_levels(chunk.columns[block.input.columns[0]], lasts=False)
         lookup, coef = block.codes_of(column.keys), self.coef[self.encoding.spans[name]]
         has_unseen = add_levels(column.codes, lookup, coef, np.empty(len(lookup)), margins)
         if has_unseen and (unseen := count_rows(column.codes, lookup == block.size - 1)):
