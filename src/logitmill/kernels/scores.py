@@ -2,27 +2,22 @@
 
 import numpy as np
 
-from logitmill.kernels.columns import ADDRESS, FLOAT32, Array, is_packed, read_numbers
-from logitmill.kernels.compiling import flag, inlined, kernel, unspecialised
+from logitmill.kernels.columns import Array
+from logitmill.kernels.compiling import flag, kernel, unspecialised
 from logitmill.kernels.loss import MARGIN, PROBABILITY, bernoulli_probabilities, softmax
 from logitmill.kernels.products import find_margins
 from logitmill.kernels.simd import (
     LANES,
-    Pointer,
-    Vector,
     if_equal,
     load,
     load_at,
     minus_abs,
-    pointer,
     row,
     splat,
     store,
     total,
 )
 from logitmill.kernels.tiles import LABEL, TILE, WEIGHT, Tile, next_tile
-
-_STRETCH = 256
 
 
 def new_row_values(rows: int, count: int) -> Array:
@@ -60,36 +55,22 @@ def score_rows(
     return float(total(sizes))
 
 
-@inlined
-def _add_shares(
-    values: Pointer, count: int, term: tuple[float, float, float, float], margin: Pointer, sizes: Vector, gaps: Vector
-) -> tuple[Vector, Vector]:
-    centre, weight, base, for_gap = term
-    for i in range(0, count, LANES):
-        x = load(values, i)
+@kernel
+def add_numbers(column: Array, term: Array, spare: Array, margins: Array) -> tuple[float, int]:
+    """For term = (centre, weight, base, for_gap), add base, and then weight * (x - centre) or else for_gap.
+
+    Returns the size of what was added, as above, and the number of gaps. `spare` has room for a vector.
+    """
+    centre, weight, base, for_gap = term[0], term[1], term[2], term[3]
+    values, margin, whole = row(column, 0), row(margins, 0), len(column) // LANES * LANES
+    for i in range(LANES):
+        spare[i] = values[whole + i] if whole + i < len(column) else centre
+    sizes = gaps = splat(0.0)
+    for i in range(0, len(column), LANES):
+        x = load(values, i) if i < whole else load(row(spare, 0), 0)
         share = if_equal(x, x, (x - centre) * weight, for_gap)
         sizes, gaps = sizes - minus_abs(share), gaps + if_equal(x, x, 0.0, 1.0)
         store(margin, i, load(margin, i) + (share + base))
-    return sizes, gaps
-
-
-@kernel
-def add_numbers(
-    line: Array, rows: int, term: tuple[float, float, float, float], spare: Array, margins: Array
-) -> tuple[float, int]:
-    """For term = (centre, weight, base, for_gap), add base, and then weight * (x - centre) or else for_gap.
-
-    Returns the size of what was added, as above, and the number of gaps.
-    """
-    values, sizes, gaps = row(spare, 0), splat(0.0), splat(0.0)
-    done = rows // LANES * LANES if is_packed(row(line, 0), FLOAT32, 4) else 0
-    sizes, gaps = _add_shares(pointer(line[ADDRESS], np.float32), done, term, row(margins, 0), sizes, gaps)
-    for first in range(done, rows, _STRETCH):
-        count = min(_STRETCH, rows - first)
-        read_numbers(row(line, 0), first, count, 0.0, 0.0, values)
-        for i in range(count, (count + LANES - 1) // LANES * LANES):
-            values[i] = term[0]
-        sizes, gaps = _add_shares(values, count, term, row(margins, first), sizes, gaps)
     return float(total(sizes)), int(total(gaps))
 
 

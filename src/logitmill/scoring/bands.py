@@ -15,10 +15,11 @@ from logitmill.encoding.extract import coded_levels, feature_numbers
 from logitmill.encoding.layout import Encoding
 from logitmill.encoding.levels import count_rows
 from logitmill.encoding.rows import Chunk
-from logitmill.kernels.columns import Array, describe, scratch
+from logitmill.kernels.columns import Array, scratch
 from logitmill.kernels.scores import add_levels, add_numbers
 from logitmill.kernels.simd import LANES
-from logitmill.kernels.tiles import CENTRE, FILL, PITCH
+from logitmill.kernels.tiles import CENTRE, FILL
+from logitmill.lazy import lazy
 from logitmill.scoring.encoder import ORDINARY_SIZE, Encoded, Encoder, Scoring, Surprises
 
 _FEWEST_ROWS, _MOST_ROWS = 30_000, 1 << 20  # In a row group. A column must be worth a call, and margins stay in cache.
@@ -47,21 +48,33 @@ class BandEncoder:
     def last(self) -> list[str]:
         return list(dict.fromkeys([*self.rest.recipe.columns, *self.rest.keep]))
 
+    @lazy
+    def terms(self) -> dict[str, Array]:
+        """What `add_numbers` takes for each column. One that had gaps has an indicator in its next slot."""
+        terms, coef, frame = {}, self.coef, self.encoding.frame
+        for name, block in self.blocks.items():
+            if isinstance(block, Numbers):
+                slot = self.encoding.spans[block.input.name].start
+                centre, fill, weight = frame[CENTRE, slot - 1], frame[FILL, slot - 1], coef[slot]
+                of_gap, gap_centre = (coef[slot + 1], frame[CENTRE, slot]) if block.size > 1 else (0, 0)
+                terms[name] = np.array([centre, weight, -of_gap * gap_centre, weight * (fill - centre) + of_gap])
+        return terms
+
     def suits(self, rows: int) -> bool:
         return _pays(rows, len(self.blocks))
 
     def __call__(self, chunks: Iterator[Chunk]) -> Iterator[Encoded] | None:
         """None if a value needs the checks that whole rows get."""
-        margins, spare, surprises, left = None, scratch((PITCH,)), Surprises(), len(self.blocks)
+        margins, spare, surprises, left = None, np.empty(LANES), Surprises(), len(self.blocks)
         while left:
             chunk = next(chunks)
             if margins is None:
                 margins = scratch((len(chunk) + LANES,))
                 margins[:] = 0
             for name in chunk.columns:
-                if not isinstance(block := self.blocks[name], Numbers):
-                    self._add_levels(block, chunk, margins, surprises)
-                elif not self._add_numbers(block, chunk, margins, spare, surprises):
+                if name not in self.terms:
+                    self._add_levels(name, chunk, margins, surprises)
+                elif not self._add_numbers(name, chunk, margins, spare, surprises):
                     return None
             left -= len(chunk.columns)
             del chunk
@@ -76,26 +89,21 @@ class BandEncoder:
             margins, surprises = margins[len(chunk) :], Surprises()
             del item
 
-    def _add_numbers(self, block: Numbers, chunk: Chunk, margins: Array, spare: Array, surprises: Surprises) -> bool:
-        name, encoding = block.input.name, self.encoding
-        slot, frame = encoding.spans[name].start, encoding.frame
-        weight, centre = self.coef[slot], frame[CENTRE, slot - 1]
-        base, for_gap = 0.0, weight * (frame[FILL, slot - 1] - centre)
-        if has_indicator := block.size > 1:
-            base, for_gap = -self.coef[slot + 1] * frame[CENTRE, slot], for_gap + self.coef[slot + 1]
-        line = np.array(describe(values := feature_numbers(chunk, block.input.columns[0])))
-        size, gaps = add_numbers(line, len(values), (centre, weight, base, for_gap), spare, margins)
-        if gaps and not has_indicator:
-            surprises["missing", name] = gaps
-        return size < ORDINARY_SIZE and not (gaps and encoding.missing == "error")
+    def _add_numbers(self, name: str, chunk: Chunk, margins: Array, spare: Array, surprises: Surprises) -> bool:
+        column, block = feature_numbers(chunk, name), self.blocks[name]
+        column = column.view(np.uint8) if column.dtype == bool else column
+        size, gaps = add_numbers(column, self.terms[name], spare, margins)
+        if gaps and block.size == 1:
+            surprises["missing", block.input.name] = gaps
+        return size < ORDINARY_SIZE and not (gaps and self.encoding.missing == "error")
 
-    def _add_levels(self, block: Block, chunk: Chunk, margins: Array, surprises: Surprises) -> None:
+    def _add_levels(self, name: str, chunk: Chunk, margins: Array, surprises: Surprises) -> None:
+        column, block = coded_levels(chunk.columns[name], lasts=False), self.blocks[name]
         assert isinstance(block, Levels)
-        name, column = block.input.name, coded_levels(chunk.columns[block.input.columns[0]], lasts=False)
-        lookup, coef = block.codes_of(column.keys), self.coef[self.encoding.spans[name]]
+        lookup, coef = block.codes_of(column.keys), self.coef[self.encoding.spans[block.input.name]]
         has_unseen = add_levels(column.codes, lookup, coef, np.empty(len(lookup)), margins)
         if has_unseen and (unseen := count_rows(column.codes, lookup == block.size - 1)):
-            surprises["unseen", name] = unseen
+            surprises["unseen", block.input.name] = unseen
 
 
 def band_encoder(

@@ -91,7 +91,7 @@ class Encoder:
 
     def _surprises(self, rows: Rows, batch: Batch, moments: Array) -> Surprises:
         encoding, found = self.binder.encoding, Surprises()
-        if moments[:, GAPS].any():
+        if np.count_nonzero(moments[:, GAPS]):
             others = [block for block in encoding.blocks if block.input.name in rows.values]
             trained = np.concatenate([encoding.number_moments, *(block.moments for block in others)])  # type: ignore[union-attr]
             names = [*self.recipe.number_names, *rows.values]

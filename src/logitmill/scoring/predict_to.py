@@ -29,6 +29,8 @@ _WRITE_BATCH = 20_000  # The rows in a page.
 
 def _class_array(model: Model) -> pa.Array:
     classes = model.classes.to_array()
+    if classes.dtype.kind in "iu" and np.array_equal(narrow := classes.astype(np.int32), classes):
+        classes = narrow  # Parquet's narrowest integers are the quickest to write.
     if classes.dtype.kind in "biuf":
         return arrow.from_numpy(classes)
     return Keys.of(str(value).encode() for value in classes).to_arrow().cast(pa.string())
