@@ -136,6 +136,11 @@ def test_firth_is_right_or_warns(far):
     assert not model.converged_ or model.coef_[0, 1:] == pytest.approx(best.coef_[0, 1:], abs=1e-4)
 
 
+def test_no_distance_is_given_that_vast_values_would_make_too_small():
+    with pytest.warns(ConvergenceWarning, match=r"stopped at max_iter=2\. .* 'x0', 'x1'"):
+        LogisticRegression(max_iter=2).fit(*spoiled(1000, 5, 1e11, [0, 1, 1, 0, 1]))
+
+
 @pytest.mark.parametrize("settings", [{"l1_ratio": 1}, {"fit_intercept": False}, {"bounds": {"x0": (-5, 5)}}])
 def test_other_settings_warn_too(settings):
     with pytest.warns(ConvergenceWarning, match="'x0', 'x1'"):

@@ -19,4 +19,10 @@ else:
             return vars(instance).setdefault(self._method.__name__, self._method(instance))
 
 
-__all__ = ["lazy"]
+def without_lazy(instance: Any) -> dict[str, Any]:
+    """The state to pickle, if what is worked out cannot travel, as addresses cannot."""
+    kind = type(instance)
+    return {name: value for name, value in vars(instance).items() if not isinstance(getattr(kind, name, None), lazy)}
+
+
+__all__ = ["lazy", "without_lazy"]

@@ -17,7 +17,8 @@ from logitmill.cluster.work import Folding, Pass, Setup, ShardWork
 from logitmill.cluster.worker import Lease
 from logitmill.engine.budget import Needs
 from logitmill.engine.ceiling import Ceiling
-from logitmill.engine.dataset import Dataset, Fold, merged
+from logitmill.engine.dataset import Dataset
+from logitmill.engine.folds import Fold, merged
 from logitmill.engine.monitor import Monitor
 from logitmill.errors import Error, LogitmillWarning, warn
 from logitmill.sources.base import Source

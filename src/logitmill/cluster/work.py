@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from logitmill.engine.budget import Needs
-from logitmill.engine.dataset import Dataset, Fold, merged
+from logitmill.engine.dataset import Dataset
+from logitmill.engine.folds import Fold, merged
 from logitmill.sources.base import Source
 
 S = TypeVar("S")

@@ -18,7 +18,8 @@ from logitmill.cluster.tree import branches
 from logitmill.cluster.work import Pass, Setup, ShardWork
 from logitmill.engine.budget import Needs
 from logitmill.engine.ceiling import Ceiling
-from logitmill.engine.dataset import Dataset, merged
+from logitmill.engine.dataset import Dataset
+from logitmill.engine.folds import merged
 from logitmill.engine.machine import single_threaded_blas
 from logitmill.engine.monitor import Monitor
 from logitmill.errors import Error

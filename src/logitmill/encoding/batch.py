@@ -26,7 +26,7 @@ from logitmill.kernels.columns import (
     describe_all,
 )
 from logitmill.kernels.moments import GAPS
-from logitmill.lazy import lazy
+from logitmill.lazy import lazy, without_lazy
 
 _CONSTANTS = np.array([0.0, 1.0])
 # The label, weight and offset of rows that have none.
@@ -54,8 +54,7 @@ class Batch:
     def __len__(self) -> int:
         return self.count
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("table", "notes")}
+    __getstate__ = without_lazy
 
     @lazy
     def notes(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from logitmill.encoding.levels import Coded, Tally
 from logitmill.kernels.columns import Array, describe_all
 from logitmill.kernels.moments import take_rows
 from logitmill.kernels.simd import LANES
-from logitmill.lazy import lazy
+from logitmill.lazy import lazy, without_lazy
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "lines"}  # Addresses do not travel.
+    __getstate__ = without_lazy
 
     @lazy
     def lines(self) -> Array:

@@ -1,7 +1,6 @@
 """A second layout for a batch of floats, which pays for its copy if many gradient passes are to come."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ from logitmill.encoding.batch import Batch
 from logitmill.kernels.columns import Array
 from logitmill.kernels.strips import STRIP, can_weave, weave
 from logitmill.kernels.tiles import FIRST_TERM, TILE
-from logitmill.lazy import lazy
+from logitmill.lazy import lazy, without_lazy
 
 _PIECE_BYTES = 2 << 20  # So small, from Arrow's allocator, a piece can reuse the memory of large columns.
 
@@ -24,8 +23,7 @@ class Woven:
     def __len__(self) -> int:
         return len(self.bare)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "places"}  # Addresses do not travel.
+    __getstate__ = without_lazy
 
     @property
     def nbytes(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from operator import itemgetter
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -15,11 +15,12 @@ from logitmill.encoding.rows import Chunk, Rows
 from logitmill.encoding.woven import Woven
 from logitmill.engine.budget import Needs, Plan, make_plan, too_small
 from logitmill.engine.ceiling import Ceiling, keep_freed_memory, trim
+from logitmill.engine.folds import Fold, by_shard, merged
 from logitmill.engine.monitor import Monitor
 from logitmill.engine.store import Entry, Store
 from logitmill.engine.threads import Check, Crew, in_order
 from logitmill.lazy import lazy
-from logitmill.sources.base import MIB, Reading, Source
+from logitmill.sources.base import MIB, Bands, Reading, Shard, Source
 from logitmill.sources.blocks import recycling
 from logitmill.sources.desks import Desks
 from logitmill.sources.spool import Filed
@@ -31,57 +32,6 @@ SCAN_DEPTH = 4  # Results that a reader may hold while it waits for its turn.
 _ROOM_TO_SPARE, _ROOM_TO_WEAVE = 1024 * MIB, 256 * MIB
 _WAITING_SHARE = 1 / 16  # Of the limit.
 _CHECKING_SHARE = 0.05  # Of the time, at most, goes on asking whether files that are cached have changed.
-
-
-class Fold(Protocol[S]):
-    """A sum over batches. Batches merge in order within a shard, and then shards do, whatever the threads."""
-
-    def of(self, batch: Any) -> S: ...
-
-    def merge(self, left: S, right: S) -> S:
-        """May change `left` and return it."""
-
-
-class Bands(Protocol):
-    """Makes a shard's items from its `first` columns, a few at a time, and then from its `last`."""
-
-    @property
-    def first(self) -> list[str]: ...
-
-    @property
-    def last(self) -> list[str]: ...
-
-    def suits(self, rows: int) -> bool: ...
-
-    def __call__(self, chunks: Iterator[Chunk]) -> Iterator[Any] | None:
-        """None if the shard must be read as usual."""
-
-
-def merged(fold: Fold[S], parts: Iterable[S | None], watch: Callable[[S], None] | None = None) -> S | None:
-    total = None
-    for part in parts:
-        if part is not None:
-            total = part if total is None else fold.merge(total, part)
-            del part
-            if watch is not None:
-                watch(total)
-    return total
-
-
-class Held:
-    """Batches in memory, such as the sample."""
-
-    def __init__(self, batches: list[Batch], threads: int) -> None:
-        self.batches, self.threads = batches, threads
-        self.rows = sum(map(len, batches))
-
-    def fold(self, fold: Fold[S]) -> S:
-        tasks = [partial(lambda batch, _: [fold.of(batch)], batch) for batch in self.batches]
-        is_worth_threads = sum(batch.nbytes for batch in self.batches) > MIB
-        with closing(in_order(tasks, self.threads if is_worth_threads else 1, helps=True)) as parts:
-            total = merged(fold, parts)
-        assert total is not None
-        return total
 
 
 class Dataset:
@@ -233,14 +183,10 @@ class Dataset:
             item = self.weaver(item) if len(item) else item
         return item if item is stored else self.store.replace(entry, item)
 
-    def _prepared(self, shard: Any, reading: Reading) -> Iterator[Any]:
-        bands = None if reading.parallel or not hasattr(shard, "has_bands") else self.bands
-        if bands is not None and bands.suits(shard.rows) and shard.has_bands(reading.memory):
-            with closing(shard.read_bands(reading, bands.first, bands.last)) as chunks:
-                if (items := bands(chunks)) is not None:
-                    yield from items
-                    return
-        yield from map(self._bound, map(self.prepare, shard.read(reading)))
+    def _prepared(self, shard: Shard, reading: Reading) -> Iterator[Any]:
+        in_bands = getattr(shard, "in_bands", None) if self.bands else None
+        if in_bands is None or not (yield from in_bands(reading, self.bands)):
+            yield from map(self._bound, map(self.prepare, shard.read(reading)))
 
     def _read(self, number: int, check: Check) -> Iterable[Any]:
         def check_all() -> None:
@@ -310,7 +256,7 @@ class Dataset:
             done = dict(self._fold_shards(fold, watch, sorted(self._desks.numbers - self.store.shards.keys())))
         with closing(self._fold_shards(fold, watch, [number for number in numbers if number not in done])) as parts:
             in_turn = heapq.merge(done.items(), parts, key=itemgetter(0)) if done else parts
-            return merged(fold, _by_shard(fold, in_turn), watch)  # type: ignore[return-value]
+            return merged(fold, by_shard(fold, in_turn), watch)  # type: ignore[return-value]
 
     def _fold_shards(
         self, fold: Fold[S], watch: Any, numbers: list[int]
@@ -337,14 +283,3 @@ class Dataset:
         depth = 1 if self.is_streaming and self._is_tight else SCAN_DEPTH
         ahead = threads // 2 * 2 * (not self._is_tight and not self.is_streaming)
         return in_order(tasks, threads, depth, ahead, crew=self._crew)
-
-
-def _by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:
-    current, total = 0, None
-    for number, part in parts:
-        if number != current:
-            yield total
-            current, total = number, None
-        total = merged(fold, (total, part))
-        del part
-    yield total

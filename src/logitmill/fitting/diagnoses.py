@@ -8,7 +8,7 @@ import numpy as np
 from logitmill.encoding.layout import Encoding
 from logitmill.engine.budget import Needs
 from logitmill.errors import ConvergenceWarning, Error, listed, warn
-from logitmill.fitting.outliers import distance_despite_outliers, saturating_outliers, vast_slots
+from logitmill.fitting.outliers import distance_despite_outliers, saturating_outliers, sparse_copy_bytes, vast_slots
 from logitmill.inference.limits import MOST_COEFFICIENTS
 from logitmill.inference.separation import pure_levels, separating_direction
 from logitmill.kernels.columns import Array
@@ -166,12 +166,11 @@ def with_separation_checked(session: Session, problem: Problem, outcome: Outcome
 def with_outliers_checked(strategy: Strategy, problem: Problem, outcome: Outcome) -> Outcome:
     """The outcome as it came, or as stalled if vast values may have misled the exact solver."""
     point, vast = outcome.point, vast_slots(problem)
-    outputs, data = len(point.coef), strategy.session.data
+    outputs = len(point.coef)
     if len(vast) * outputs < 2 or outcome.status != Status.CONVERGED or strategy.session.settings.solver is not None:
         return outcome
     slots = np.union1d(np.arange(block := 1 + problem.encoding.n_dense), vast)
-    # To keep some sparse slots, each thread makes about three copies of its batch and of the margins.
-    copies = int(3 * data.batch_rows * (data.source.row_bytes + 12 * outputs)) * (len(slots) > block)
+    copies = sparse_copy_bytes(strategy.session, outputs) * (len(slots) > block)
     size = outputs * len(slots)
     can_check = (strategy.is_dense and not copies) or _has_room_for_gram(strategy, size, size, copies)
     distance = distance_despite_outliers(strategy, problem, point.coef, slots) if can_check else np.inf
@@ -199,15 +198,16 @@ def report_outcome(outcome: Outcome, problem: Problem, learning_rate: float | No
             "Use a penalty (alpha > 0), or Firth's correction (firth=True)."
         )
     else:
-        # A distance that is tiny, yet did not end the fit, comes from a far outlier and says nothing.
-        is_known = _LEAST_DISTANCE < point.distance < np.inf
+        # Far outliers make a distance say nothing. One that is tiny, yet did not end the fit, comes from those.
+        vast = vast_slots(problem)
+        is_known = _LEAST_DISTANCE < point.distance < np.inf and not len(vast)
         gap = f", about {point.distance:.2g} standard errors from the optimum" if is_known else ""
         reason = (
             f"It stopped at max_iter={outcome.steps}{gap}. Raise max_iter. The 'auto' solver needs the fewest steps."
         )
         if outcome.status == Status.STALLED:
             reason = f"Rounding hides any further gain{gap}. Columns may be nearly collinear, or weights extreme."
-        if len(vast := vast_slots(problem)):
+        if len(vast):
             reason += (
                 f" These terms hold values far beyond their usual ones: {_named(problem.encoding, vast)}. "
                 "If those stand for unknown values, make them missing."

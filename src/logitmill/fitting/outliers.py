@@ -62,6 +62,11 @@ class _WithFewSparse(Summed):
         return self.evaluation.of(replace(batch, codes=[], bases=[], sparse=sparse, offset=None))
 
 
+def sparse_copy_bytes(session: Session, outputs: int) -> int:
+    """In that fold, each thread makes about three copies of its batch and of the margins."""
+    return int(3 * session.data.batch_rows * (session.data.source.row_bytes + 12 * outputs))
+
+
 def _derivatives(session: Session, problem: Problem, coef: Array, slots: Array) -> tuple[Array, Array]:
     """The loss's gradient and Hessian in the dense slots and any sparse ones after them, by one pass."""
     (outputs, _), size, frame = coef.shape, len(slots), problem.encoding.frame

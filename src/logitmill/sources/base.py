@@ -56,6 +56,21 @@ class Reading:
     desk: Desk | None = None  # Without one, the columns are read to be kept as they are.
 
 
+class Bands(Protocol):
+    """Makes a shard's items from its `first` columns, a few at a time, and then from its `last`."""
+
+    @property
+    def first(self) -> list[str]: ...
+
+    @property
+    def last(self) -> list[str]: ...
+
+    def suits(self, rows: int) -> bool: ...
+
+    def __call__(self, chunks: Iterator[Chunk]) -> Iterator[Any] | None:
+        """None if the shard must be read as usual."""
+
+
 class Shard(Protocol):
     """Rows that one thread reads. Its chunks start at the same rows however it is read."""
 

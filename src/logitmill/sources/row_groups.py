@@ -17,7 +17,7 @@ from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
 from logitmill.lazy import lazy
 from logitmill.sources import partitions, types
-from logitmill.sources.base import MIB, Costs, Locator, Reading, even_step
+from logitmill.sources.base import MIB, Bands, Costs, Locator, Reading, even_step
 from logitmill.sources.blocks import HELPER_BYTES
 from logitmill.sources.decoding import (
     BYTES_AT_A_TIME,
@@ -131,11 +131,17 @@ class ParquetShard:
             yield self._chunk(columns, range(start, min(start := start + step, stop)))
             del columns
 
-    def has_bands(self, memory: int) -> bool:
-        """Whether a reader with this memory can `read_bands`."""
-        return len(self.pieces) == 1 and self.pieces[0].file.is_local and self.costs().whole <= memory
+    def in_bands(self, reading: Reading, bands: Bands) -> Generator[Any, None, bool]:
+        """The items that `bands` makes. Returns False if there were none, so that the shard must be read as usual."""
+        is_plain = len(self.pieces) == 1 and self.pieces[0].file.is_local and not reading.parallel
+        if not (is_plain and bands.suits(self.rows) and self.costs().whole <= reading.memory):
+            return False
+        with closing(self._read_bands(reading, bands.first, bands.last)) as chunks:
+            if (items := bands(chunks)) is not None:
+                yield from items
+        return items is not None
 
-    def read_bands(self, reading: Reading, first: list[str], last: list[str]) -> Generator[Chunk, None, None]:
+    def _read_bands(self, reading: Reading, first: list[str], last: list[str]) -> Generator[Chunk, None, None]:
         """The `first` columns a few at a time, each with all its rows. Then the `last`, in the usual batches."""
         (piece,), step = self.pieces, even_step(self.rows, self.batch_rows)
         layout, unlike = piece.layout, self._unlike_schema[piece.layout]

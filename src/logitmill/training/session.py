@@ -16,7 +16,8 @@ from logitmill.encoding.woven import woven
 from logitmill.engine import budget
 from logitmill.engine.budget import Needs
 from logitmill.engine.ceiling import Ceiling
-from logitmill.engine.dataset import Dataset, Fold, Held
+from logitmill.engine.dataset import Dataset
+from logitmill.engine.folds import Fold, Held
 from logitmill.engine.journal import FolderJournal, Journal, digest
 from logitmill.engine.machine import single_threaded_blas
 from logitmill.engine.mixing import Mixer, window_bytes

@@ -10,7 +10,7 @@ import numpy as np
 from logitmill.encoding.rows import Rows
 from logitmill.encoding.survey import draw_sample
 from logitmill.engine.budget import Needs
-from logitmill.engine.dataset import Held
+from logitmill.engine.folds import Held
 from logitmill.engine.mixing import window_bytes
 from logitmill.kernels.columns import Array
 from logitmill.lazy import lazy
