@@ -117,14 +117,17 @@ def test_partition_keys_and_files_of_other_types(tmp_path, finished):
     ("value", "missing", "message"),
     [
         (np.inf, "mean", r"row 77 of .*column 'x1' is inf"),
+        (1e200, "mean", r"row 77 of .*column 'x1' is 1e\+200"),
         (np.nan, "error", r"row 77 of .*column 'x1' is null or NaN"),
     ],
 )
 @pytest.mark.parametrize("alpha", [1, 1e9])
 def test_a_bad_value_is_named_even_if_its_coefficient_is_zero(tmp_path, finished, value, missing, message, alpha):
     table = make_table(ROWS)
+    if missing == "mean":
+        table = table.set_column(0, "x0", [np.where(np.arange(ROWS) % 9, table["x0"], np.nan)])
     model = LogisticRegression(alpha=alpha, l1_ratio=1, features=Features(missing=missing), n_jobs=1).fit(table, "y")
-    table = table.set_column(1, "x1", [np.where(np.arange(ROWS) == 77, value, table["x1"])])
+    table = table.set_column(1, "x1", [np.where(np.arange(ROWS) == 77, value, table["x1"].cast(pa.float64()))])
     with pytest.raises(logitmill.Error, match=message):
         model.predict_proba(write(table, tmp_path / "in.parquet"))
 

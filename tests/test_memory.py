@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from logitmill import LogisticRegression
+from logitmill import Features, LogisticRegression
 from logitmill.engine.machine import parse_size
 from tests.peak import measure
 from tests.streaming import make_table, write
@@ -55,6 +55,21 @@ def test_the_limit_that_a_refusal_names_is_enough(folder, name, solver):
     limit = re.search(r"about (\w+)", str(refusal.value))[1]
     result = measure(folder / name, memory_limit=limit, **settings)
     assert result.get("added", math.inf) <= parse_size(limit) < 160e6, result
+
+
+@pytest.mark.parametrize("kind", [pa.int32(), pa.string()])
+def test_scoring_finds_the_levels_of_a_long_row_group_within_the_limit(tmp_path, kind):
+    random = np.random.default_rng(0)
+    columns = {f"x{j}": random.integers(0, 2, 1 << 20, np.int8) for j in range(9)}
+    table = pa.table(columns | {"id": pa.array(random.integers(0, 2**31, 1 << 20)).cast(kind)})
+    model = LogisticRegression(features=Features(hashed={"id": 1024}), n_jobs=1).fit(table[:5000], "x0")
+    model.save(tmp_path / "model")
+    path = write(pa.concat_tables([table] * 2), tmp_path / "ids", row_group_size=1 << 20)
+    np.testing.assert_allclose(
+        model.decision_function(path)[-9000:], model.decision_function(table[-9000:]), atol=1e-12
+    )
+    result = measure(path, "predict_to", memory_limit="110MB", n_jobs=1, model=str(tmp_path / "model"))
+    assert result.get("added", math.inf) <= 110e6, result
 
 
 def test_memory_does_not_grow_with_the_rows(t8, tmp_path):

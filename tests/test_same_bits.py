@@ -41,16 +41,13 @@ def test_neither_does_the_way_of_reading_or_keeping(case, monkeypatch, way, cach
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("has_tight_pool", [True, False])
-def test_a_pass_starts_with_the_row_groups_that_the_last_one_ended_on(tmp_path, monkeypatch, threads, has_tight_pool):
+def test_a_pass_starts_with_the_row_groups_that_the_last_one_ended_on(tmp_path, monkeypatch, threads):
     path = write(make_table(800_000, 12), tmp_path / "data.parquet", row_group_size=100_000)
     model = LogisticRegression(solver=GD(learning_rate=0.5), max_iter=4, tol=0, n_jobs=threads)
     expected, decoded, original = bits(model.fit(path, "y")), [], decoding.read_whole
     monkeypatch.setattr(decoding, "read_whole", lambda piece, *rest: decoded.append(piece) or original(piece, *rest))
     monkeypatch.setattr(dataset, "make_plan", lambda *_: Plan(threads, 1 << 40, 0, False, threads))
     monkeypatch.setattr(Store, "_should_spill", lambda _: False)
-    if not has_tight_pool:
-        monkeypatch.setattr(decoding, "TIGHT_POOL", None)
     assert bits(model.fit(path, "y")) == expected
     # The plan is made anew after the first pass. Threads that seldom work at once leave fewer row groups.
     passes = model.n_passes_

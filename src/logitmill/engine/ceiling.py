@@ -10,7 +10,6 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from logitmill.sources.blocks import release_idle
-from logitmill.sources.desks import TIGHT_POOL
 
 _TRIM_AT, _SHED_AT = 0.85, 0.92  # Shares of the limit. The rest is for what is allocated between two looks.
 _LEAST_GROWTH = 0.02  # Since the last trim, for another to be worth its time.
@@ -34,8 +33,7 @@ def resident() -> int:
 def trim() -> None:
     """Have the allocators give back what is free."""
     release_idle()
-    for pool in filter(None, (pa.default_memory_pool(), TIGHT_POOL)):
-        pool.release_unused()
+    pa.default_memory_pool().release_unused()
     with contextlib.suppress(AttributeError):  # Only glibc has it, or needs it.
         ctypes.CDLL(None).malloc_trim(0)
 

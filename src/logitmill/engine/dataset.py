@@ -152,14 +152,14 @@ class Dataset:
         return self.plan.rereaders if self._is_all_stored else self.plan.threads
 
     @property
-    def _is_tight(self) -> bool:
+    def is_tight(self) -> bool:
         """Whether the limit is near enough to need watching."""
         held = self.rows * self.source.row_bytes if self._keeps else self.plan.threads * self.plan.reader
         return self.plan.cache - 4 * held < self.limit / 2
 
     @property
     def _has_room_to_spare(self) -> bool:
-        return len(self.shards) > 1 and self.plan.cache > _ROOM_TO_SPARE and not self._is_tight
+        return len(self.shards) > 1 and self.plan.cache > _ROOM_TO_SPARE and not self.is_tight
 
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
@@ -195,7 +195,7 @@ class Dataset:
                 self.hold_ceiling()
 
         shard, plan = self.shards[number], self.plan
-        is_tight = self._is_tight
+        is_tight = self.is_tight
         if plan.is_roomy:  # Then Arrow's own threads decode, and there is one for each core.
             parallel = self._most_threads > len(self.shards) and self._most_threads >= pa.cpu_count()
         else:
@@ -280,6 +280,6 @@ class Dataset:
         tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
         threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
         # A streamed fit plans a reader's memory for two batches: one that waits, and the next.
-        depth = 1 if self.is_streaming and self._is_tight else SCAN_DEPTH
-        ahead = threads // 2 * 2 * (not self._is_tight and not self.is_streaming)
+        depth = 1 if self.is_streaming and self.is_tight else SCAN_DEPTH
+        ahead = threads // 2 * 2 * (not self.is_tight and not self.is_streaming)
         return in_order(tasks, threads, depth, ahead, crew=self._crew)

@@ -59,7 +59,7 @@ def score_rows(
 def add_numbers(column: Array, term: Array, spare: Array, margins: Array) -> tuple[float, int]:
     """For term = (centre, weight, base, for_gap), add base, and then weight * (x - centre) or else for_gap.
 
-    Returns the size of what was added, as above, and the number of gaps. `spare` has room for a vector.
+    Returns the sum of the values' sizes, and the number of gaps. `spare` has room for a vector.
     """
     centre, weight, base, for_gap = term[0], term[1], term[2], term[3]
     values, margin, whole = row(column, 0), row(margins, 0), len(column) // LANES * LANES
@@ -69,7 +69,7 @@ def add_numbers(column: Array, term: Array, spare: Array, margins: Array) -> tup
     for i in range(0, len(column), LANES):
         x = load(values, i) if i < whole else load(row(spare, 0), 0)
         share = if_equal(x, x, (x - centre) * weight, for_gap)
-        sizes, gaps = sizes - minus_abs(share), gaps + if_equal(x, x, 0.0, 1.0)
+        sizes, gaps = sizes - if_equal(x, x, minus_abs(x), 0.0), gaps + if_equal(x, x, 0.0, 1.0)
         store(margin, i, load(margin, i) + (share + base))
     return float(total(sizes)), int(total(gaps))
 

@@ -9,18 +9,21 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from logitmill.encoding.blocks import Block, Levels, Numbers
 from logitmill.encoding.extract import coded_levels, feature_numbers
+from logitmill.encoding.features import LARGEST_VALUE
 from logitmill.encoding.layout import Encoding
 from logitmill.encoding.levels import count_rows
 from logitmill.encoding.rows import Chunk
+from logitmill.engine.dataset import Dataset
 from logitmill.kernels.columns import Array, scratch
 from logitmill.kernels.scores import add_levels, add_numbers
 from logitmill.kernels.simd import LANES
 from logitmill.kernels.tiles import CENTRE, FILL
 from logitmill.lazy import lazy
-from logitmill.scoring.encoder import ORDINARY_SIZE, Encoded, Encoder, Scoring, Surprises
+from logitmill.scoring.encoder import Encoded, Encoder, Scoring, Surprises
 
 _FEWEST_ROWS, _MOST_ROWS = 30_000, 1 << 20  # In a row group. A column must be worth a call, and margins stay in cache.
 _FEWEST_VALUES = 2_000_000  # Less stays in cache as a whole.
@@ -39,6 +42,7 @@ class BandEncoder:
     coef: Array  # Of one output.
     blocks: dict[str, Block]  # Those that are added by themselves, by their column.
     rest: Encoder
+    batch_rows: int
 
     @property
     def first(self) -> list[str]:
@@ -95,21 +99,27 @@ class BandEncoder:
         size, gaps = add_numbers(column, self.terms[name], spare, margins)
         if gaps and block.size == 1:
             surprises["missing", block.input.name] = gaps
-        return size < ORDINARY_SIZE and not (gaps and self.encoding.missing == "error")
+        return size <= LARGEST_VALUE and not (gaps and self.encoding.missing == "error")
 
     def _add_levels(self, name: str, chunk: Chunk, margins: Array, surprises: Surprises) -> None:
-        column, block = coded_levels(chunk.columns[name], lasts=False), self.blocks[name]
+        values, block = chunk.columns[name], self.blocks[name]
         assert isinstance(block, Levels)
-        lookup, coef = block.codes_of(column.keys), self.coef[self.encoding.spans[block.input.name]]
-        has_unseen = add_levels(column.codes, lookup, coef, np.empty(len(lookup)), margins)
-        if has_unseen and (unseen := count_rows(column.codes, lookup == block.size - 1)):
-            surprises["unseen", block.input.name] = unseen
+        coef = self.coef[self.encoding.spans[block.input.name]]
+        # Only a batch has the room to find its levels. Text comes with them.
+        step = len(values) if pa.types.is_dictionary(values.type) else self.batch_rows
+        for start in range(0, len(values), step):
+            column = coded_levels(values if step >= len(values) else values.slice(start, step), lasts=False)
+            lookup = block.codes_of(column.keys)
+            has_unseen = add_levels(column.codes, lookup, coef, np.empty(len(lookup)), margins[start:])
+            if has_unseen and (unseen := count_rows(column.codes, lookup == block.size - 1)):
+                surprises["unseen", block.input.name] += unseen
 
 
 def band_encoder(
-    whole: Encoder, sizes: Collection[int], others: Collection[str], encoder_of: Callable[[Encoding, Scoring], Encoder]
+    whole: Encoder, data: Dataset, others: Collection[str], encoder_of: Callable[[Encoding, Scoring], Encoder]
 ) -> BandEncoder | None:
-    """If it would pay for a shard of one of these sizes. `others` are columns that must come in the last band."""
+    """If it would pay for any shard. `others` are columns that must come in the last band."""
+    sizes = {shard.rows for shard in data.shards if hasattr(shard, "in_bands")}
     encoding, scoring = whole.binder.encoding, whole.scoring
     assert scoring is not None
     if len(scoring.coef) > 1 or not any(_pays(rows, len(encoding.blocks)) for rows in sizes):
@@ -127,4 +137,4 @@ def band_encoder(
         return None
     part = encoding.part(rest)
     last = encoder_of(part, replace(scoring, coef=encoding.part_of(scoring.coef, part)))
-    return BandEncoder(encoding, np.ascontiguousarray(scoring.coef[0]), alone, last)
+    return BandEncoder(encoding, np.ascontiguousarray(scoring.coef[0]), alone, last, data.batch_rows)

@@ -18,7 +18,7 @@ from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS
 from logitmill.objective.sums import NOTHING, scored_rows
 
-ORDINARY_SIZE = 1e12  # Of all a batch's margins together.
+_ORDINARY_SIZE = 1e12  # Of all a batch's margins together.
 Surprises = Counter[tuple[str, str]]  # Rows with "unseen" levels or "missing" numbers, by column.
 
 
@@ -53,7 +53,7 @@ class Scoring:
     def of(self, batch: Batch, encoding: Encoding) -> tuple[Array, bool]:
         """The flag is False if any margin was NaN or infinite, and perhaps if one was merely huge."""
         values, size = scored_rows(batch, encoding.frame, self.coef, self.probabilities, self.both)
-        return values, size < ORDINARY_SIZE
+        return values, size < _ORDINARY_SIZE
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,8 @@ from logitmill.outputs import Path, atomic, check_writable, saving_alongside
 from logitmill.scoring.encoder import Encoded, Scoring
 from logitmill.scoring.prediction import Resources, applying, decisions, scan
 from logitmill.scoring.reasons import Reasons
-from logitmill.sources.base import MIB
+from logitmill.sources.base import MIB, passing_pool
 from logitmill.sources.csv import is_csv
-from logitmill.sources.desks import TIGHT_POOL
 
 _WRITE_BATCH = 20_000  # The rows in a page.
 
@@ -49,7 +48,7 @@ class PredictionTable:
             raise Error(f"Cannot keep the column {name!r}, as the output has one of that name.")
         self.schema = pa.schema([*kept.items(), *(pa.field(name, kind, nullable=False) for name, kind in own)])
 
-    def writer(self, file: IO[bytes]) -> pq.ParquetWriter:
+    def writer(self, file: IO[bytes], pool: pa.MemoryPool | None = None) -> pq.ParquetWriter:
         # Probabilities neither repeat nor compress, and trying costs more than the prediction.
         floats = {field.name for field in self.schema if field.type == pa.float64()} - {*self._kept, "prediction"}
         # Small whole numbers pack as tightly by their differences as in a dictionary, in half the time.
@@ -63,7 +62,7 @@ class PredictionTable:
             compression=dict.fromkeys(repeating, "snappy"),
             column_encoding=packed or None,
             write_batch_size=_WRITE_BATCH,
-            memory_pool=TIGHT_POOL,
+            memory_pool=pool,
         )
 
     def __call__(self, item: Encoded) -> pa.Table:
@@ -111,7 +110,7 @@ def predict_to(
         with (
             atomic(path, data.source.paths) as file,
             saving_alongside(file) as start_saving,
-            table.writer(file) as writer,
+            table.writer(file, passing_pool(data.is_tight)) as writer,
             closing(scan(data, table)) as parts,
         ):
             for part in parts:

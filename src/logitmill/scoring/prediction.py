@@ -129,8 +129,7 @@ def encoded(
 
         data.reserve(all_needs, f"reading {source.name}")
         if scoring and not scoring.needs_slots and roles.label is None and expression is None and renamed is None:
-            sizes = {shard.rows for shard in data.shards if hasattr(shard, "in_bands")}
-            data.bands = band_encoder(encoder, sizes, swapped, encoder_of)
+            data.bands = band_encoder(encoder, data, swapped, encoder_of)
         yield data
 
 

@@ -20,6 +20,15 @@ prefer_avx2()
 
 MIB = 1 << 20
 
+# Arrow's default allocator touches 1.5 to 2 times the size of a row group. This one, where a build has it, does not.
+# But it ignores `release_unused` and keeps what is freed for two seconds, so it is not for when memory is short.
+_FRUGAL_POOL = pa.jemalloc_memory_pool() if "jemalloc" in pa.supported_memory_backends() else None
+
+
+def passing_pool(is_tight: bool) -> pa.MemoryPool | None:
+    """For buffers that are soon freed. None is the default."""
+    return None if is_tight else _FRUGAL_POOL
+
 
 class Wanted(NamedTuple):
     """What a job needs of a source."""

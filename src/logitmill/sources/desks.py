@@ -10,11 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import pyarrow as pa
-
-# Arrow's default allocator takes 1.5 to 2 times the size of a row group. Only some builds have this one.
-TIGHT_POOL = pa.jemalloc_memory_pool() if "jemalloc" in pa.supported_memory_backends() else None
-
 
 @dataclass(eq=False)
 class Desk:

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
 from typing import Any
@@ -17,7 +17,7 @@ from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
 from logitmill.lazy import lazy
 from logitmill.sources import partitions, types
-from logitmill.sources.base import MIB, Bands, Costs, Locator, Reading, even_step
+from logitmill.sources.base import MIB, Bands, Costs, Locator, Reading, even_step, passing_pool
 from logitmill.sources.blocks import HELPER_BYTES
 from logitmill.sources.decoding import (
     BYTES_AT_A_TIME,
@@ -36,7 +36,6 @@ from logitmill.sources.decoding import (
     read_whole,
     unreadable,
 )
-from logitmill.sources.desks import TIGHT_POOL
 from logitmill.sources.files import RETRY_DELAYS, File, may_pass
 from logitmill.sources.footers import Layout, Size, has_codes, has_only_codes
 from logitmill.sources.spool import packed
@@ -45,7 +44,6 @@ _REMOTE_BYTES_AT_A_TIME = 8 * MIB
 _READ_BUFFER = 64 * 1024
 _COLUMN_OVERHEAD = 1000  # The objects around one array.
 _PIECES_AT_A_TIME = 32
-_TIGHT_SLACK = 1.25  # jemalloc has four sizes for each doubling.
 _WAYS = ("whole", "staged", "paged", "spilled")  # From the fastest.
 
 
@@ -53,6 +51,14 @@ def _explained(file: File, error: Exception) -> Error:
     if file.is_local or isinstance(error, FileNotFoundError):
         file.check_unchanged()
     return unreadable(file, error)
+
+
+@contextmanager
+def _explaining(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise _explained(file, error) from error
 
 
 @dataclass(frozen=True)
@@ -92,13 +98,13 @@ class ParquetShard:
         return 2 * max(self._size.largest, min(2 * self._stage_bytes, 2 * self._size.decoded))
 
     def costs(self) -> Costs:
-        """Arrow's own allocator was measured to take twice the size of small buffers, and 1.5 times that of large."""
+        """Arrow's allocator was measured to take about twice the size of small buffers, and 1.5 times that of large."""
         size, columns, is_remote = self._size, len(self.schema), not self.pieces[0].file.is_local
         share = min(even_step(size.rows, self.batch_rows) / size.rows, 1)
         batch, arrays = int(size.decoded * share), min(len(self.pieces), 2 * _PIECES_AT_A_TIME) + 2
         common = int(size.copied * share) + max(piece.footer_bytes for piece in self.pieces)
         common += _COLUMN_OVERHEAD * columns * arrays
-        slack = _TIGHT_SLACK if TIGHT_POOL and len(self.pieces) == 1 else 1.5 if size.decoded > MIB * columns else 2
+        slack = 1.5 if size.decoded > MIB * columns else 2
         whole = int(slack * size.decoded) + size.largest + is_remote * 2 * size.stored + common
         if len(self.pieces) > 1:  # They are copied into one.
             return Costs(*[whole + 2 * size.decoded] * 4)
@@ -121,6 +127,12 @@ class ParquetShard:
     def read(self, reading: Reading) -> Iterator[Chunk]:
         (piece, *others), costs = self.pieces, self.costs()
         way = next(way for way in _WAYS if getattr(costs, way) <= max(reading.memory, min(costs)))
+        if way == "whole" and reading.parallel and reading.is_tight and 2 * costs.whole > reading.memory:
+            # Each of Arrow's threads has a heap of its own, and they take turns with the columns.
+            if costs.staged <= reading.memory:
+                way = "staged"
+            else:
+                reading = replace(reading, parallel=False)
         if reading.desk is not None and (others or way != "whole"):
             reading.desk.make_room()
         if others:
@@ -133,15 +145,24 @@ class ParquetShard:
 
     def in_bands(self, reading: Reading, bands: Bands) -> Generator[Any, None, bool]:
         """The items that `bands` makes. Returns False if there were none, so that the shard must be read as usual."""
-        is_plain = len(self.pieces) == 1 and self.pieces[0].file.is_local and not reading.parallel
-        if not (is_plain and bands.suits(self.rows) and self.costs().whole <= reading.memory):
+        (piece, *others), is_long = self.pieces, self.rows > self.batch_rows
+        if others or reading.parallel or not (piece.file.is_local and bands.suits(self.rows)):
             return False
-        with closing(self._read_bands(reading, bands.first, bands.last)) as chunks:
+        with _explaining(piece.file):
+            options: dict[str, Any] = self._options(piece) | {"pool": passing_pool(reading.is_tight)}
+        leaves = piece.layout.leaves
+        text = (leaves[name][0] for name in bands.first if name in leaves and types.is_textual(self.schema[name]))
+        # Text that is not stored as codes can only be coded a batch at a time.
+        if self.costs().whole > reading.memory or (is_long and set(text).difference(options["read_dictionary"])):
+            return False
+        with closing(self._read_bands(reading, options, bands.first, bands.last)) as chunks:
             if (items := bands(chunks)) is not None:
                 yield from items
         return items is not None
 
-    def _read_bands(self, reading: Reading, first: list[str], last: list[str]) -> Generator[Chunk, None, None]:
+    def _read_bands(
+        self, reading: Reading, options: dict[str, Any], first: list[str], last: list[str]
+    ) -> Generator[Chunk, None, None]:
         """The `first` columns a few at a time, each with all its rows. Then the `last`, in the usual batches."""
         (piece,), step = self.pieces, even_step(self.rows, self.batch_rows)
         layout, unlike = piece.layout, self._unlike_schema[piece.layout]
@@ -151,8 +172,7 @@ class ParquetShard:
         groups = [[leaf for name in band for leaf in layout.leaves.get(name, ())] for band in bands]
         if reading.desk is not None:
             reading.desk.make_room()
-        try:
-            options = self._options(piece) | {"pool": TIGHT_POOL}
+        with _explaining(piece.file):
             with closing(read_in_turn(piece, options, list(filter(None, groups)), reading)) as parts:
                 for band, leaves in zip(bands[:-1], groups, strict=False):
                     columns = next(parts) if leaves else {}
@@ -165,8 +185,6 @@ class ParquetShard:
                 columns, own = {name: c.slice(start, step) for name, c in whole.items()}, positions[start:][:step]
                 self._conform(piece, columns, filter(unlike.__contains__, last), len(own))
                 yield self._chunk(columns, own)
-        except (OSError, pa.ArrowException) as error:
-            raise _explained(piece.file, error) from error
 
     def _chunk(self, columns: Columns, positions: Any) -> Chunk:
         if any(len(column) != len(positions) for column in columns.values()):
