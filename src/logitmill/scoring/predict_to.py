@@ -23,7 +23,8 @@ from logitmill.scoring.reasons import Reasons
 from logitmill.sources.base import MIB, passing_pool
 from logitmill.sources.csv import is_csv
 
-_WRITE_BATCH = 20_000  # The rows in a page.
+_WRITE_BATCH = 1 << 14  # The rows between two looks at the size of a page.
+_PAGE_ROWS = 1 << 17  # Arrow takes Python's lock to write each page, which holds up the readers.
 
 
 def _class_array(model: Model) -> pa.Array:
@@ -62,6 +63,7 @@ class PredictionTable:
             compression=dict.fromkeys(repeating, "snappy"),
             column_encoding=packed or None,
             write_batch_size=_WRITE_BATCH,
+            max_rows_per_page=_PAGE_ROWS,
             memory_pool=pool,
         )
 
