@@ -1,5 +1,6 @@
 """Runs a job's contestants in turn, and judges their models."""
 
+import os
 import statistics
 import sys
 import time
@@ -106,6 +107,8 @@ def _let_settle(run: Run) -> None:
 
 
 def _warm_page_cache(path: Path) -> None:
+    """Afresh: pages that the system has dropped and read again come back in small pieces, which are slower to read."""
     with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         while file.read(2**24):
             pass

@@ -20,7 +20,7 @@ from logitmill.engine.monitor import Monitor
 from logitmill.engine.store import Entry, Store
 from logitmill.engine.threads import Check, Crew, in_order
 from logitmill.lazy import lazy
-from logitmill.sources.base import MIB, Bands, Reading, Shard, Source
+from logitmill.sources.base import FRUGAL_POOL, MIB, Bands, Reading, Shard, Source
 from logitmill.sources.blocks import recycling
 from logitmill.sources.desks import Desks
 from logitmill.sources.spool import Filed
@@ -66,7 +66,7 @@ class Dataset:
         self.passes = 0
         self.expected_passes = 3  # It only bears on what to keep or spill.
         self.streamed_passes = 0  # So many keep nothing, as they should be all.
-        self.is_streaming = False
+        self.is_streaming = self.is_shuffled = False
         self.plan = Plan(1, 0, 0, False)
         self._next_file_check = 0.0
         self._crew, self._desks = Crew(), Desks()
@@ -116,9 +116,9 @@ class Dataset:
         if not (plan.is_roomy or during_pass):
             trim()
         self.plan = plan
-        # Their sums then wait for their turn all through the pass.
-        has_small_sums = plan.threads * needs(self.limit).per_thread <= self.limit * _WAITING_SHARE
-        self._carries_over = self._keeps and has_small_sums and not plan.is_roomy and plan.rereaders == plan.threads
+        # The sums of shards that are carried over wait for their turn all through the pass, so they must be small.
+        may_carry = self._keeps and not plan.is_roomy and plan.rereaders == plan.threads
+        self._carries_over = may_carry and plan.threads * needs(self.limit).per_thread <= self.limit * _WAITING_SHARE
         if self._has_room_to_spare:
             keep_freed_memory()
 
@@ -152,14 +152,19 @@ class Dataset:
         return self.plan.rereaders if self._is_all_stored else self.plan.threads
 
     @property
-    def is_tight(self) -> bool:
+    def _is_tight(self) -> bool:
         """Whether the limit is near enough to need watching."""
         held = self.rows * self.source.row_bytes if self._keeps else self.plan.threads * self.plan.reader
         return self.plan.cache - 4 * held < self.limit / 2
 
     @property
+    def pool(self) -> pa.MemoryPool | None:
+        """Rows that are visited out of order gain more from the default pool's huge pages."""
+        return None if self.is_shuffled or self._is_tight else FRUGAL_POOL
+
+    @property
     def _has_room_to_spare(self) -> bool:
-        return len(self.shards) > 1 and self.plan.cache > _ROOM_TO_SPARE and not self.is_tight
+        return len(self.shards) > 1 and self.plan.cache > _ROOM_TO_SPARE and not self._is_tight
 
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
@@ -195,7 +200,7 @@ class Dataset:
                 self.hold_ceiling()
 
         shard, plan = self.shards[number], self.plan
-        is_tight = self.is_tight
+        is_tight = self._is_tight
         if plan.is_roomy:  # Then Arrow's own threads decode, and there is one for each core.
             parallel = self._most_threads > len(self.shards) and self._most_threads >= pa.cpu_count()
         else:
@@ -206,7 +211,7 @@ class Dataset:
         if stays:
             self._desks.clear()
         with nullcontext() if stays else self._desks.one_for(number) as desk:
-            reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, desk)
+            reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, desk and self.pool, desk)
             items: Iterable[Any] = self._prepared(shard, reading)
             if keeps and not (self._carries_over and desk and desk.is_complete):  # The store would time no decoding.
                 items = self.store.keeping(number, shard.rows, items)
@@ -280,6 +285,6 @@ class Dataset:
         tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
         threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
         # A streamed fit plans a reader's memory for two batches: one that waits, and the next.
-        depth = 1 if self.is_streaming and self.is_tight else SCAN_DEPTH
-        ahead = threads // 2 * 2 * (not self.is_tight and not self.is_streaming)
+        depth = 1 if self.is_streaming and self._is_tight else SCAN_DEPTH
+        ahead = threads // 2 * 2 * (not self._is_tight and not self.is_streaming)
         return in_order(tasks, threads, depth, ahead, crew=self._crew)

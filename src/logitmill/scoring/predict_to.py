@@ -20,7 +20,7 @@ from logitmill.outputs import Path, atomic, check_writable, saving_alongside
 from logitmill.scoring.encoder import Encoded, Scoring
 from logitmill.scoring.prediction import Resources, applying, decisions, scan
 from logitmill.scoring.reasons import Reasons
-from logitmill.sources.base import MIB, passing_pool
+from logitmill.sources.base import MIB
 from logitmill.sources.csv import is_csv
 
 _WRITE_BATCH = 1 << 14  # The rows between two looks at the size of a page.
@@ -112,7 +112,7 @@ def predict_to(
         with (
             atomic(path, data.source.paths) as file,
             saving_alongside(file) as start_saving,
-            table.writer(file, passing_pool(data.is_tight)) as writer,
+            table.writer(file, data.pool) as writer,
             closing(scan(data, table)) as parts,
         ):
             for part in parts:

@@ -22,12 +22,7 @@ MIB = 1 << 20
 
 # Arrow's default allocator touches 1.5 to 2 times the size of a row group. This one, where a build has it, does not.
 # But it ignores `release_unused` and keeps what is freed for two seconds, so it is not for when memory is short.
-_FRUGAL_POOL = pa.jemalloc_memory_pool() if "jemalloc" in pa.supported_memory_backends() else None
-
-
-def passing_pool(is_tight: bool) -> pa.MemoryPool | None:
-    """For buffers that are soon freed. None is the default."""
-    return None if is_tight else _FRUGAL_POOL
+FRUGAL_POOL = pa.jemalloc_memory_pool() if "jemalloc" in pa.supported_memory_backends() else None
 
 
 class Wanted(NamedTuple):
@@ -62,6 +57,7 @@ class Reading:
     parallel: bool = False  # Whether cores are idle, so that Arrow may decode columns side by side.
     check: Callable[[], None] = field(default=lambda: None)  # Raises if the job has been stopped.
     is_tight: bool = True  # Whether memory is short, so that a reader must keep closely to its own.
+    pool: pa.MemoryPool | None = None  # For what goes on the desk, or is soon freed. None is the default.
     desk: Desk | None = None  # Without one, the columns are read to be kept as they are.
 
 

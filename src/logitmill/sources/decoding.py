@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from logitmill.encoding import arrow
 from logitmill.encoding.levels import code_type
 from logitmill.errors import Error
-from logitmill.sources.base import MIB, Reading, passing_pool
+from logitmill.sources.base import MIB, Reading
 from logitmill.sources.desks import Desk
 from logitmill.sources.files import File
 from logitmill.sources.footers import Layout, Size
@@ -136,7 +136,7 @@ def _with_narrow_codes(columns: Columns) -> Columns:
 
 def read_onto(desk: Desk, piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
     if not desk.is_complete:
-        desk.hold(read_whole(piece, options | {"pool": passing_pool(reading.is_tight)}, names, reading))
+        desk.hold(read_whole(piece, options | {"pool": reading.pool}, names, reading))
     return dict(desk.columns)
 
 

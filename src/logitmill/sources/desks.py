@@ -41,8 +41,9 @@ class Desks:
         return {desk.number for desk in self._vacant if desk.is_complete}
 
     def clear(self) -> None:
-        with self._lock:
-            self._vacant = []
+        if self._vacant:
+            with self._lock:
+                self._vacant = []
 
     @contextmanager
     def one_for(self, number: int) -> Iterator[Desk]:

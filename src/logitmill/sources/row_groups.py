@@ -17,7 +17,7 @@ from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
 from logitmill.lazy import lazy
 from logitmill.sources import partitions, types
-from logitmill.sources.base import MIB, Bands, Costs, Locator, Reading, even_step, passing_pool
+from logitmill.sources.base import MIB, Bands, Costs, Locator, Reading, even_step
 from logitmill.sources.blocks import HELPER_BYTES
 from logitmill.sources.decoding import (
     BYTES_AT_A_TIME,
@@ -149,7 +149,7 @@ class ParquetShard:
         if others or reading.parallel or not (piece.file.is_local and bands.suits(self.rows)):
             return False
         with _explaining(piece.file):
-            options: dict[str, Any] = self._options(piece) | {"pool": passing_pool(reading.is_tight)}
+            options: dict[str, Any] = self._options(piece) | {"pool": reading.pool}
         leaves = piece.layout.leaves
         text = (leaves[name][0] for name in bands.first if name in leaves and types.is_textual(self.schema[name]))
         # Text that is not stored as codes can only be coded a batch at a time.

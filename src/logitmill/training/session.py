@@ -207,6 +207,7 @@ def training(
         data = dataset_on(settings.client)(source, rows_within, prepare, ceiling, settings.n_jobs, monitor)
         stack.enter_context(closing(data))
         data.expected_passes = expected_passes(recipe, data, settings)
+        data.is_shuffled = isinstance(settings.solver, SGD)
 
         def guess_from(preview: Learned) -> Guess | None:
             assert guess is not None
