@@ -123,8 +123,8 @@ def _check_labels(values: list[Any], roles: Roles) -> None:
 
 
 def _warn_of_written_nulls(counts: dict[Any, Array], roles: Roles) -> None:
-    for value, (rows, _) in counts.items():
-        if len(counts) > 2 and isinstance(value, str) and value.strip().lower() in _NULL_SPELLINGS:
+    for value, (rows, _) in counts.items() if len(counts) > 2 else ():
+        if isinstance(value, str) and value.strip().lower() in _NULL_SPELLINGS:
             warn(
                 f"In {roles.title('label')}, {value!r} ({rows:,.0f} rows) is taken as a label. If it means a missing "
                 f"one, filter those rows out, or for a CSV file use CSV(path, null={value!r}) or --null."

@@ -207,7 +207,7 @@ def checked_moments(recipe: Recipe, rows: Rows, locate: Callable[[int], str], mo
         lines = np.concatenate([rows.lines, describe_all([*rows.values.values()])]) if rows.values else rows.lines
         moments = find_moments(lines, len(rows), rows.weight)
     wild = np.maximum(moments[:, HIGHEST], -moments[:, LOWEST]) > LARGEST_VALUE
-    if wild.any():
+    if np.count_nonzero(wild):
         name, column = _each_number(recipe, rows)[int(wild.argmax())]
         rule = f"Values must not be infinity, or beyond {LARGEST_VALUE:g}. Use null for one that is missing."
         too_large = np.abs(column, dtype=float) > LARGEST_VALUE

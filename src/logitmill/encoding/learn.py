@@ -150,7 +150,8 @@ def _typical_range(sample: Sequence[Rows]) -> tuple[Array, Array]:
     pieces = sample[:: -(-len(sample) // _PROBE_ROWS)]
     each = max(_PROBE_ROWS // len(pieces), 1)
     probes = [piece.matrix(np.arange(0, len(piece), -(-len(piece) // each))) for piece in pieces]
-    ordered = np.sort(np.concatenate(probes), axis=0).astype(np.float64)
+    ordered = np.concatenate(probes, dtype=np.float64)
+    ordered.sort(axis=0)
     if np.count_nonzero(np.abs(ordered) > _APART):
         ordered = _without_sentinels(ordered)
     if len(ordered) > 4 and not np.count_nonzero(np.isnan(ordered[-1])):

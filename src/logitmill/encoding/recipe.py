@@ -116,7 +116,12 @@ def main_columns(names: Iterable[str], features: Features, roles: Roles) -> list
     return [name for name in names if name in chosen]
 
 
+_FIXED_LIST = pa.list_(pa.null(), 1).id
+
+
 def natural_kind(kind: pa.DataType) -> Kind | None:
+    if kind.id == _FIXED_LIST:  # As every matrix is.
+        return "vector" if arrow.is_number(kind.value_type) else None
     if arrow.is_number(kind) or arrow.is_time(kind):
         return "number"
     if arrow.is_text(kind) or arrow.is_bytes(kind):

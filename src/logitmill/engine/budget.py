@@ -37,7 +37,7 @@ def sample_rows(row_bytes: float, wanted: int, limit: int) -> int:
     return max(min(wanted, int(limit / _SHARE_OF_LIMIT / row_bytes)), 64)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Needs:
     """What a job holds beside its readers and its cache, in bytes."""
 

@@ -135,10 +135,11 @@ class Dataset:
         self.store.is_rereading = self.passes > 1
         # Touching new memory costs as much as decoding a local file, so that is not kept just in case.
         self.is_streaming = self.passes <= self.streamed_passes and not self.source.is_remote
-        if self._is_all_stored:
+        if not self.plan.is_roomy and self._is_all_stored:
             self._desks.clear()
         self.monitor.begin(f"pass {self.passes}", self.rows)
-        if self.passes > 1 and not self.source.is_remote and (began := time.perf_counter()) >= self._next_file_check:
+        has_files = self.passes > 1 and self.source.paths
+        if has_files and (began := time.perf_counter()) >= self._next_file_check:
             for file in getattr(self.source, "files", ()):
                 file.check_unchanged()
             self._next_file_check = began + (time.perf_counter() - began) / _CHECKING_SHARE

@@ -116,7 +116,7 @@ def without_aliased(strategy: Strategy, problem: Problem) -> Problem:
     """Hold at zero each unpenalised term that earlier ones determine, as R does, and say so."""
     encoding = problem.encoding
     is_bare = (problem.l1 == 0) & (problem.l2 == 0)
-    if not is_bare[1:].any():
+    if not np.count_nonzero(is_bare[1:]):
         return problem
     terms = encoding.term_slots
     if len(constant := terms[(idle_slots(encoding) & is_bare)[terms] & (terms <= encoding.n_dense)]):
@@ -134,7 +134,7 @@ def warn_of_tiny_units(problem: Problem) -> None:
     """Name the numbers that the penalty all but erases, and would not if their spread were about 1."""
     encoding, dense = problem.encoding, slice(1, 1 + problem.encoding.n_dense)
     _, variance, lowest, highest = encoding.statistics[:, dense]
-    if not (is_narrow := (highest - lowest < _TINY_RANGE) & (highest > lowest)).any():
+    if not np.count_nonzero(is_narrow := (highest - lowest < _TINY_RANGE) & (highest > lowest)):
         return
     weights = problem.classes.weights * problem.classes.factors
     curvature = float(weights @ (1 - weights / weights.sum())) / len(weights)

@@ -34,12 +34,13 @@ def _likelihood(session: Session, problem: Problem, loss: float) -> Likelihood:
     settings, roles, learned = session.settings, session.recipe.roles, session.learned
     is_weighted = roles.weight is not None or settings.class_weight is not None
     is_sampled = is_weighted and settings.weight_type == "sampling"
+    is_penalized = np.count_nonzero(problem.l2) or np.count_nonzero(problem.l1)
     null_loss = problem.null_loss if settings.fit_intercept else problem.weight * math.log(len(learned.classes.values))
     return Likelihood(
         loss,
         null_loss if roles.offset is None else None,
         learned.rows if is_sampled else problem.weight,
-        None if is_sampled or problem.l2.any() or problem.l1.any() else int(identified(problem).sum()),
+        None if is_sampled or is_penalized else int(identified(problem).sum()),
     )
 
 

@@ -44,7 +44,7 @@ class Problem:
     def has_kinks(self) -> bool:
         """Whether any coefficient can come to rest against a bound, or at zero."""
         is_bounded = np.isfinite(self.lower) | np.isfinite(self.upper)
-        return bool((self.free & (is_bounded | (self.l1 > 0))).any())
+        return bool(np.count_nonzero(self.free & (is_bounded | (self.l1 > 0))))
 
     @lazy
     def unpenalized(self) -> Array:
@@ -110,7 +110,7 @@ class Problem:
 
     def null_model(self) -> Array:
         coef, weights = np.zeros(self.lower.shape), self.classes.weights * self.classes.factors
-        if weights.all():
+        if np.count_nonzero(weights) == len(weights):
             odds = np.log(weights)
             coef[:, 0] = odds[1] - odds[0] - self.typical_offset if len(coef) == 1 else odds - odds.mean()
         return self.clipped(coef)

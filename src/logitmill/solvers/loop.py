@@ -17,7 +17,7 @@ class Status(StrEnum):
     DIVERGED = "diverged"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # A frozen one takes several times as long to make, which shows in a small fit.
 class Point:
     """Where a solver has got to. The first is its start, and each later one is a step."""
 
@@ -55,11 +55,8 @@ class Goal:
         return min(self.tol or 0.01, math.sqrt(self.slack(value)))
 
     def wanted(self, value: float) -> float:
-        return (
-            min(1e-12 * math.sqrt(value), self.promised(value))
-            if self.to_rounding or not self.tol
-            else self.promised(value)
-        )
+        promised = self.promised(value)
+        return min(1e-12 * math.sqrt(value), promised) if self.to_rounding or not self.tol else promised
 
 
 def drive(

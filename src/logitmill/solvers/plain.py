@@ -24,7 +24,8 @@ _SLOW = 0.6  # A step that leaves more of the distance may be heading for infini
 
 def is_plain(problem: Problem) -> bool:
     is_narrow = problem.lower.size == 1 + problem.encoding.n_dense <= _MOST_SLOTS
-    return is_narrow and not (problem.has_kinks or problem.has_outliers) and bool(problem.free.all())
+    is_free = np.count_nonzero(problem.free) == problem.free.size
+    return is_narrow and is_free and not (problem.has_kinks or problem.has_outliers)
 
 
 def _after_its_start(solver: Solver) -> Solver:

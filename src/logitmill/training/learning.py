@@ -167,6 +167,22 @@ def _report_left_out(found: Findings, recipe: Recipe, name: str) -> None:
     warn(f"Rows were left out of the fit: {' and '.join(reasons)}.")
 
 
+def _reserve_for_survey(recipe: Recipe, data: Dataset, settings: Settings) -> None:
+    def with_least_fit(limit: int) -> Needs:
+        return survey_needs(recipe, data, limit) + _least_fit_needs(recipe, settings, limit)
+
+    purpose = f"reading {data.source.name}"
+    if len(data.shards) == 1 and data.source.is_resident and not recipe.has_levels:  # A closer plan gains it nothing.
+        return data.reserve(with_least_fit, purpose)
+    try:
+        data.require(with_least_fit, purpose)
+    except Error as error:
+        raise Error(f"{error}{' Categories with many levels need more.' * recipe.has_levels}") from None
+    spare = recipe.has_levels * min(data.limit // 8, 64 * MIB)  # Threads cannot be called off once a pass has begun.
+    spare = spare if spare and data.fits(survey_needs(recipe, data, data.limit, spare)) else 0
+    data.reserve(lambda limit: survey_needs(recipe, data, limit, spare), purpose)
+
+
 def learn(
     recipe: Recipe,
     data: Dataset,
@@ -179,16 +195,7 @@ def learn(
         raise Error(f"There are no rows to fit in {data.source.name}.")
     if recipe.roles.trials is not None and settings.positive not in (None, 1, "1"):
         raise Error(f"With trials, the label counts the successes, so positive cannot be {settings.positive!r}.")
-    purpose = f"reading {data.source.name}"
-    try:
-        data.require(
-            lambda limit: survey_needs(recipe, data, limit) + _least_fit_needs(recipe, settings, limit), purpose
-        )
-    except Error as error:
-        raise Error(f"{error}{' Categories with many levels need more.' * recipe.has_levels}") from None
-    spare = recipe.has_levels * min(data.limit // 8, 64 * MIB)  # Threads cannot be called off once a pass has begun.
-    spare = spare if spare and data.fits(survey_needs(recipe, data, data.limit, spare)) else 0
-    data.reserve(lambda limit: survey_needs(recipe, data, limit, spare), purpose)
+    _reserve_for_survey(recipe, data, settings)
     survey = Survey(recipe, sample_size(recipe, data, data.limit) / data.rows, data.source.locate)
     guess = None if guess_from is None else _guess(survey, data, settings, guess_from)
     if guess is None:

@@ -56,7 +56,7 @@ class Strategy:
         self._extra = extra or Needs()
         if isinstance(session.settings.solver, SGD):
             self._extra += Needs(3 * window_bytes(session.data.limit) + 96 * self._size)
-        self._entries = float(encoding.occupancy().sum())
+        self._entries = float(encoding.occupancy().sum()) if self._size > self._block else 0.0
         self.is_small = learned.rows * (encoding.n_dense + self._entries) <= _FREE_PASS
         self.goal = Goal(session.settings.tol, self.is_small and session.settings.solver is None)
 
