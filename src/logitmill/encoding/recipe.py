@@ -116,11 +116,8 @@ def main_columns(names: Iterable[str], features: Features, roles: Roles) -> list
     return [name for name in names if name in chosen]
 
 
-_FIXED_LIST = pa.list_(pa.null(), 1).id
-
-
 def natural_kind(kind: pa.DataType) -> Kind | None:
-    if kind.id == _FIXED_LIST:  # As every matrix is.
+    if arrow.is_list(kind):
         return "vector" if arrow.is_number(kind.value_type) else None
     if arrow.is_number(kind) or arrow.is_time(kind):
         return "number"
@@ -128,7 +125,7 @@ def natural_kind(kind: pa.DataType) -> Kind | None:
         return "category"
     if pa.types.is_dictionary(kind):
         return "category" if natural_kind(kind.value_type) in ("number", "category") else None
-    if arrow.is_spark_vector(kind) or (arrow.is_list(kind) and arrow.is_number(kind.value_type)):
+    if arrow.is_spark_vector(kind):
         return "vector"
     return "sparse" if kind == SPARSE_MATRIX else None
 

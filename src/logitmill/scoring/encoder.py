@@ -11,6 +11,7 @@ from logitmill.encoding.batch import Batch, Binder
 from logitmill.encoding.blocks import Category
 from logitmill.encoding.extract import checked_moments
 from logitmill.encoding.layout import Encoding
+from logitmill.encoding.levels import count_rows
 from logitmill.encoding.recipe import Recipe
 from logitmill.encoding.rows import Chunk, Rows
 from logitmill.errors import warn
@@ -104,7 +105,8 @@ class Encoder:
                 if name in places:
                     count = batch.rows_in(places[name], encoding.spans[name].stop - 1)
                 else:
-                    count = int(np.count_nonzero(block.encode(rows) == block.size - 1))
+                    codes, lookup = block.own_codes(rows)
+                    count = count_rows(codes, lookup == block.size - 1)
                 if count:
                     found["unseen", name] = count
         return found
