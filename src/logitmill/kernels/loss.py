@@ -1,7 +1,7 @@
 """The loss: from a tile's margins, labels and weights to probabilities and derivatives."""
 
 from logitmill.kernels.columns import Array, scratch
-from logitmill.kernels.compiling import flag, inlined, routine
+from logitmill.kernels.compiling import inlined, routine
 from logitmill.kernels.elementary import exp_nonpositive, log1p_nonnegative
 from logitmill.kernels.products import find_margins
 from logitmill.kernels.simd import (
@@ -113,7 +113,7 @@ def softmax(label: Pointer, weight: Pointer, classes: int, count: int, work: Arr
 def tile_loss(tile: Tile, count: int, coef: Array, weight: Pointer, zero_or_one: bool, work: Array) -> float:
     """The weighted loss of one model, coef[outputs, slots], on a tile. Fills `work`."""
     for k in range(len(coef)):
-        find_margins(tile, count, row(coef, k), row(work[MARGIN], k), flag(False))
+        find_margins(tile, count, row(coef, k), row(work[MARGIN], k))
     if len(coef) == 1:
         return _bernoulli(tile, weight, zero_or_one, count, work)
     return softmax(row(tile.numbers, LABEL), weight, len(coef), count, work)

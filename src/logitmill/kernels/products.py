@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from logitmill.kernels.columns import FLOAT32, FLOAT64, Array
-from logitmill.kernels.compiling import inlined, routine, unspecialised
+from logitmill.kernels.compiling import flag, inlined, routine, unspecialised
 from logitmill.kernels.simd import (
     LANES,
     Pointer,
@@ -14,6 +14,7 @@ from logitmill.kernels.simd import (
     load,
     pointer,
     prefetch,
+    prefetch_near,
     row,
     splat,
     store,
@@ -21,34 +22,35 @@ from logitmill.kernels.simd import (
 )
 from logitmill.kernels.tiles import GROUP, OFFSET, PITCH, Tile
 
-# Each of the two products fetches half of the next tile, so memory is busy during the arithmetic.
-# Margins that are found `alone` fetch all of it.
+# Memory is kept busy during the arithmetic: the margins fetch their next group, and the gradient half of the next tile.
+# Columns that were copied into the tile are in cache already.
 
 
 @inlined
-def _group(entry: Pointer, dtype: Any) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+def _group(entry: Pointer, dtype: Any, is_next: bool) -> tuple[Pointer, Pointer, Pointer, Pointer]:
     return (
-        pointer(entry[0], dtype),
-        pointer(entry[3], dtype),
-        pointer(entry[6], dtype),
-        pointer(entry[9], dtype),
+        pointer(entry[0] + is_next * entry[2], dtype),
+        pointer(entry[3] + is_next * entry[5], dtype),
+        pointer(entry[6] + is_next * entry[8], dtype),
+        pointer(entry[9] + is_next * entry[11], dtype),
     )
 
 
 @inlined
-def _add_columns(tile: Tile, kind: int, dtype: Any, count: int, coef: Pointer, margin: Pointer, alone: bool) -> None:
+def _add_columns(tile: Tile, kind: int, dtype: Any, count: int, coef: Pointer, margin: Pointer) -> None:
     for place in range(0, tile.counts[kind], GROUP):
         entry = row(tile.dense[kind], place)
-        a, b, c, d = _group(entry, dtype)
+        a, b, c, d = _group(entry, dtype, flag(False))
         wa, wb, wc, wd = coef[entry[1]], coef[entry[4]], coef[entry[7]], coef[entry[10]]
-        next_a, next_b = pointer(entry[0] + entry[2], dtype), pointer(entry[3] + entry[5], dtype)
-        next_c, next_d = pointer(entry[6] + entry[8], dtype), pointer(entry[9] + entry[11], dtype)
+        is_last = place + GROUP == tile.counts[kind]
+        next_a, next_b, next_c, next_d = _group(row(tile.dense[kind], 0 if is_last else place + GROUP), dtype, is_last)
+        is_in_place = entry[2] != 0
         for i in range(0, count, LANES):
-            prefetch(next_a, i)
-            prefetch(next_b, i)
-            if alone:
-                prefetch(next_c, i)
-                prefetch(next_d, i)
+            if is_in_place:
+                prefetch_near(next_a, i)
+                prefetch_near(next_b, i)
+                prefetch_near(next_c, i)
+                prefetch_near(next_d, i)
             partial = fma(load(b, i), wb, fma(load(a, i), wa, load(margin, i)))
             store(margin, i, fma(load(d, i), wd, fma(load(c, i), wc, partial)))
 
@@ -57,12 +59,13 @@ def _add_columns(tile: Tile, kind: int, dtype: Any, count: int, coef: Pointer, m
 def _dot_columns(tile: Tile, kind: int, dtype: Any, count: int, residual: Pointer, sums: Pointer, width: int) -> None:
     for place in range(0, tile.counts[kind], GROUP):
         entry = row(tile.dense[kind], place)
-        a, b, c, d = _group(entry, dtype)
+        a, b, c, d = _group(entry, dtype, flag(False))
         sa = sb = sc = sd = splat(0.0)
-        next_c, next_d = pointer(entry[6] + entry[8], dtype), pointer(entry[9] + entry[11], dtype)
+        (_, _, next_c, next_d), is_in_place = _group(entry, dtype, flag(True)), entry[2] != 0
         for i in range(0, count, LANES):
-            prefetch(next_c, i)
-            prefetch(next_d, i)
+            if is_in_place:
+                prefetch(next_c, i)
+                prefetch(next_d, i)
             r = load(residual, i)
             sa, sb = fma(load(a, i), r, sa), fma(load(b, i), r, sb)
             sc, sd = fma(load(c, i), r, sc), fma(load(d, i), r, sd)
@@ -147,13 +150,13 @@ def add_to_intercept(into: Array, centres: Array, residual: float, curvature: fl
 
 
 @routine
-def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer, alone: bool) -> None:
+def find_margins(tile: Tile, count: int, coef: Pointer, margin: Pointer) -> None:
     """margin = offset + X @ coef."""
     base, offset = uncentred_intercept(coef, tile.uncentred), row(tile.numbers, OFFSET)
     for i in range(0, count, LANES):
         store(margin, i, load(offset, i) + base)
-    _add_columns(tile, FLOAT32, np.float32, count, coef, margin, alone)
-    _add_columns(tile, FLOAT64, np.float64, count, coef, margin, alone)
+    _add_columns(tile, FLOAT32, np.float32, count, coef, margin)
+    _add_columns(tile, FLOAT64, np.float64, count, coef, margin)
     _add_levels(tile, count, coef, margin)
     for i in range(min(count, len(tile.spans))):
         sparse, values = pointer(tile.spans[i, 0], np.int32), pointer(tile.spans[i, 1], np.float64)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from logitmill.kernels.columns import Array
-from logitmill.kernels.compiling import flag, kernel, unspecialised
+from logitmill.kernels.compiling import kernel, unspecialised
 from logitmill.kernels.loss import MARGIN, PROBABILITY, bernoulli_probabilities, softmax
 from logitmill.kernels.products import find_margins
 from logitmill.kernels.simd import (
@@ -38,7 +38,7 @@ def score_rows(
         count = next_tile(tile, table, frame, unspecialised(0), first, rows, outputs == 1)
         for k in range(outputs):
             margin, target = row(work[MARGIN], k), row(out[k], first)
-            find_margins(tile, count, row(coef, k), margin, flag(True))
+            find_margins(tile, count, row(coef, k), margin)
             for i in range(0, count, LANES):
                 sizes = sizes - minus_abs(load(margin, i))
                 if not probabilities:
