@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from logitmill import GD, LogisticRegression
 from logitmill.encoding.woven import Woven, woven
 from logitmill.objective import sums
+from logitmill.sources.blocks import new_block
 from logitmill.training import session
 from tests.streaming import bits, make_table, write
 from tests.test_kernels import batch_of, frame_of, sums_of
@@ -31,7 +32,7 @@ def test_strips_give_the_bits_of_the_sweep(rows, columns, kind, weights, scale, 
     weight = weights and random.normal(size=rows).clip(0).astype(weights)
     offset = weights and random.normal(size=rows)
     batch, frame = batch_of(list(X), y, weight=weight, offset=offset), frame_of(random.normal(size=columns))
-    coef, strips = scale * random.normal(size=(1, 1 + columns)), woven(batch, frame)
+    coef, strips = scale * random.normal(size=(1, 1 + columns)), woven(batch, frame, new_block)
     assert isinstance(strips, Woven) and len(strips) == rows
     expected = sums_of(batch, frame, coef, diagonal=diagonal)
     for item in (strips, strips.unwoven()):

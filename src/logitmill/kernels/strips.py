@@ -1,7 +1,7 @@
 """The fused pass of a binary model over columns that are woven into strips of 32 rows.
 
-Memory is then read in one stream, and a strip's margins and residuals never leave the registers. Everything is added
-in the order of `sweep`, so the two give the same bits.
+A strip's margins and residuals never leave the registers, and memory is read in four streams, which is as fast as it
+goes. Everything is added in the order of `sweep`, so the two give the same bits.
 """
 
 from logitmill.kernels.columns import ADDRESS, CACHE_LINE, KIND, Array
@@ -35,8 +35,9 @@ from logitmill.kernels.tiles import (
     suits_in_place,
 )
 
-STRIP = 4 * LANES
-_BYTES_AHEAD = 12_288
+STREAMS = 4  # Each holds one vector of each column of a strip.
+STRIP = STREAMS * LANES
+_BYTES_AHEAD = 3072  # In each stream.
 
 Four = tuple[Vector, Vector, Vector, Vector]
 
@@ -51,56 +52,53 @@ def can_weave(lines: Array, frame: Array) -> bool:
 
 
 @kernel
-def weave(lines: Array, start: int, tiles: Array) -> None:
-    """Fill tiles[tile, strip, column, row] from packed columns of its type, from row `start` on."""
-    for t in range(len(tiles)):
+def weave(lines: Array, streams: Array) -> None:
+    """Fill streams[stream, strip, column, lane], whole tiles of it, from packed columns of its type."""
+    for first in range(0, streams.shape[1], TILE // STRIP):
         for j in range(len(lines)):
-            values, first = pointer(lines[j, ADDRESS], tiles.dtype), start + t * TILE
-            for s in range(TILE // STRIP):
-                out = row(tiles[t, s], j)
-                for i in range(0, STRIP, LANES):
-                    prefetch(values, first + TILE + s * STRIP + i)
-                    store(out, i, load(values, first + s * STRIP + i))
+            values = pointer(lines[j, ADDRESS], streams.dtype)
+            for strip in range(first, first + TILE // STRIP):
+                for k in range(STREAMS):
+                    prefetch(values, TILE + strip * STRIP + k * LANES)
+                    store(row(streams[k, strip], j), 0, load(values, strip * STRIP + k * LANES))
 
 
 @inlined
-def _four(values: Pointer, at: int) -> Four:
-    return load(values, at), load(values, at + LANES), load(values, at + 2 * LANES), load(values, at + 3 * LANES)
+def _four(values: Pointer, at: int, step: int) -> Four:
+    return load(values, at), load(values, at + step), load(values, at + 2 * step), load(values, at + 3 * step)
 
 
 @inlined
-def _fetch(strip: Pointer, turn: int) -> None:
-    """Half a column's worth, so that the two products keep memory evenly busy."""
-    first = _BYTES_AHEAD // size_of(strip) + turn * (STRIP // 2)
-    for value in range(0, STRIP // 2, CACHE_LINE // size_of(strip)):
-        prefetch_near(strip, first + value)
+def _fetch(start: Pointer, length: int, turn: int) -> None:
+    """Half a column's worth, from each stream in turn, so that the two products keep memory evenly busy."""
+    first = _BYTES_AHEAD // size_of(start) + turn % STREAMS * length + turn // STREAMS * (STRIP // 2)
+    for value in range(0, STRIP // 2, CACHE_LINE // size_of(start)):
+        prefetch_near(start, first + value)
 
 
 @kernel
 def sweep_strips(
-    like: Array, places: Array, table: Array, centres: Array, coef: Array, room: Array, loss: Array, sums: Array
+    streams: Array, table: Array, centres: Array, coef: Array, room: Array, loss: Array, sums: Array
 ) -> None:
-    """Add to loss[0] and sums[slots, 1 or 2]. `places` has the address of each tile, whose type is that of `like`.
-
-    `room` is a tile's `numbers`.
-    """
+    """Add to loss[0] and sums[slots, 1 or 2]. `room` is a tile's `numbers`."""
     columns, dots = len(centres), row(room, FIRST_TERM)
     label, weight, offset = row(room, LABEL), row(room, WEIGHT), row(room, OFFSET)
     base, zero_or_one = uncentred_intercept(row(coef, 0), centres), has_boolean_weights(table)
-    for first in range(0, len(places) * TILE, TILE):
+    start, length = row(streams, 0), streams.strides[0] // streams.itemsize
+    for first in range(0, streams.shape[1] * STRIP, TILE):
         read_roles(room, table, first, unspecialised(TILE), unspecialised(0), first == 0)
         linear = growth = logs = residuals = curvatures = splat(0.0)
         for j in range(columns):
             store(dots, j * LANES, splat(0.0))
         for i in range(0, TILE, STRIP):
-            strip = pointer(places[first // TILE] + i * columns * like.itemsize, like.dtype)
-            m0, m1, m2, m3 = _four(offset, i)
+            strip, turn = row(streams[0], (first + i) // STRIP), (first + i) // STRIP * 2 * columns
+            m0, m1, m2, m3 = _four(offset, i, unspecialised(LANES))
             m0, m1, m2, m3 = m0 + base, m1 + base, m2 + base, m3 + base
             for j in range(columns):
-                _fetch(strip, j)
-                (a, b, c, d), slope = _four(strip, j * STRIP), coef[1 + j]
+                _fetch(start, length, turn + j)
+                (a, b, c, d), slope = _four(strip, j * LANES, length), coef[1 + j]
                 m0, m1, m2, m3 = fma(a, slope, m0), fma(b, slope, m1), fma(c, slope, m2), fma(d, slope, m3)
-            y, w = _four(label, i), _four(weight, i)
+            y, w = _four(label, i, unspecialised(LANES)), _four(weight, i, unspecialised(LANES))
             odds = lesser_odds(m0), lesser_odds(m1), lesser_odds(m2), lesser_odds(m3)
             r0, h0, linear, growth = bernoulli_derivatives(m0, odds[0], y[0], w[0], linear, growth)
             r1, h1, linear, growth = bernoulli_derivatives(m1, odds[1], y[1], w[1], linear, growth)
@@ -110,8 +108,8 @@ def sweep_strips(
             for k in range(0 if zero_or_one else 4):
                 logs = fma(log1p_nonnegative(odds[k]), w[k], logs)
             for j in range(columns):
-                _fetch(strip, columns + j)
-                a, b, c, d = _four(strip, j * STRIP)
+                _fetch(start, length, turn + columns + j)
+                a, b, c, d = _four(strip, j * LANES, length)
                 store(dots, j * LANES, fma(d, r3, fma(c, r2, fma(b, r1, fma(a, r0, load(dots, j * LANES))))))
         loss[0] += bernoulli_loss(linear, growth, logs, zero_or_one)
         for j in range(columns):

@@ -31,6 +31,7 @@ from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
 from logitmill.outputs import Path, check_writable
 from logitmill.solvers.options import GD, SGD
 from logitmill.sources.base import Source, Wanted
+from logitmill.sources.blocks import new_block
 from logitmill.sources.inputs import check_kinds, opened, preparer, swapped_dates, wanted_by
 from logitmill.sources.memory import content_checksum
 from logitmill.sources.opening import is_matrix
@@ -218,5 +219,5 @@ def training(
         learned = journal.remember(lambda: ["survey"], survey, LEARNED_TYPES)
         binder = data.binder = Binder(learned.encoding, learned.classes, roles)
         if _is_worth_weaving(data, settings):
-            data.weaver = partial(woven, frame=learned.encoding.frame)
+            data.weaver = partial(woven, frame=learned.encoding.frame, new_block=new_block)
         yield Session(settings, recipe, data, journal, learned, binder, began)
