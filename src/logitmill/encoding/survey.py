@@ -12,11 +12,12 @@ from logitmill.encoding.recipe import Recipe
 from logitmill.encoding.rows import Labels, Rows
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import MEAN, PRESENT, find_moments, merge_moments, space_out
+from logitmill.kernels.tiles import TILE
 
 # Keys for roles, beside those for inputs. No column has a NUL in its name.
 GROUP, TIME = "\0group", "\0time"
 _MANY_LEVELS = 500
-_SAMPLE_BATCH = 8192  # Rows. Smaller pieces of the sample are joined, as each has a fixed cost.
+_SAMPLE_BATCH, _SAMPLE_BATCH_VALUES = 8192, 1 << 20  # Smaller pieces of the sample are joined: each has a fixed cost.
 
 
 @dataclass
@@ -154,8 +155,9 @@ class Survey:
         for name, sums in right.sums.items():
             left.sums[name] += sums
         left.sample += right.sample
+        most = min(_SAMPLE_BATCH, max(_SAMPLE_BATCH_VALUES // (len(left.moments) or 1), TILE))
         for piece in right.loose:
-            if sum(map(len, left.loose)) + len(piece) > _SAMPLE_BATCH or len(left.loose) >= 256:
+            if sum(map(len, left.loose)) + len(piece) > most or len(left.loose) >= 256:
                 left.join_loose()
             left.loose.append(piece)
         return left

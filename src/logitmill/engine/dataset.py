@@ -62,6 +62,7 @@ class Dataset:
         self.binder: Callable[[Rows], Batch] | None = None
         self.weaver: Callable[[Batch], Batch | Woven] | None = None  # For cached batches, if that would pay.
         self.bands: Bands | None = None  # Takes the place of `prepare`, where a shard can be read in bands.
+        self.in_place = frozenset[str]()  # The columns that `prepare` passes on without a copy.
         self._takes_woven = False  # Whether this pass's fold does.
         self.passes = 0
         self.expected_passes = 3  # It only bears on what to keep or spill.
@@ -212,7 +213,9 @@ class Dataset:
         if stays:
             self._desks.clear()
         with nullcontext() if stays else self._desks.one_for(number) as desk:
-            reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, desk and self.pool, desk)
+            reading = Reading(
+                plan.reader, parallel and is_large, check_all, is_tight, desk and self.pool, desk, self.in_place
+            )
             items: Iterable[Any] = self._prepared(shard, reading)
             if keeps and not (self._carries_over and desk and desk.is_complete):  # The store would time no decoding.
                 items = self.store.keeping(number, shard.rows, items)

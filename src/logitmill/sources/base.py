@@ -59,6 +59,7 @@ class Reading:
     is_tight: bool = True  # Whether memory is short, so that a reader must keep closely to its own.
     pool: pa.MemoryPool | None = None  # For what goes on the desk, or is soon freed. None is the default.
     desk: Desk | None = None  # Without one, the columns are read to be kept as they are.
+    in_place: frozenset[str] = frozenset()  # Columns that are used as they are, and all for as long as each other.
 
 
 class Bands(Protocol):

@@ -29,7 +29,7 @@ def new_block(nbytes: int) -> Array:
     unit = 1 << nbytes.bit_length() - _SIZE_BITS
     size = -(-nbytes // unit) * unit
     try:
-        mapping = (_idle.get(size) or _idle.get(size + unit) or _idle[size + 2 * unit]).pop()
+        mapping = (_idle.get(size) or _idle[size + unit]).pop()
     except LookupError:
         release_idle(size)
         mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import pyarrow as pa
@@ -15,20 +15,21 @@ from logitmill.encoding import arrow
 from logitmill.encoding.levels import code_type
 from logitmill.errors import Error
 from logitmill.sources.base import MIB, Reading
-from logitmill.sources.desks import Desk
 from logitmill.sources.files import File
-from logitmill.sources.footers import Layout, Size
+from logitmill.sources.footers import READ_IN_PLACE, Layout, Size
 from logitmill.sources.mapping import mapped
+from logitmill.sources.shelves import Columns, Shelf
 from logitmill.sources.spool import Spool
 
 BYTES_AT_A_TIME = 2 * MIB  # Decoding a few columns at a time keeps their pages in cache.
 _LOOKS, _UNWATCHED_BYTES = 7, 12 * MIB  # A whole read looks at its memory at least so often, or after so much.
 _WORTH_MAPPING = 4 * MIB
+_WORTH_A_SHELF, _MOSTLY_IN_PLACE = 8 * MIB, 8
 SPILLED_PAGES = 6 * MIB
 OPEN_COLUMN = 80 * 1024  # The smaller buffers of one column's reader.
 CODED_TEXT = [pa.dictionary(codes, pa.string()) for codes in (pa.int32(), pa.uint8(), pa.uint16())]
 
-Columns = dict[str, pa.ChunkedArray]
+Keep = Callable[[Columns], Columns]  # What is done with a few columns as soon as they are decoded.
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,7 @@ def read_columns(
     options: dict[str, Any],
     groups: list[list[int]],
     reading: Reading,
-    keep: Callable[[Columns], Columns] = dict,
+    keep: Keep,
     parallel: bool = False,
     unwatched: int = 1,
 ) -> Columns:
@@ -134,21 +135,39 @@ def _with_narrow_codes(columns: Columns) -> Columns:
     return columns
 
 
-def read_onto(desk: Desk, piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
-    if not desk.is_complete:
-        desk.hold(read_whole(piece, options | {"pool": reading.pool}, names, reading))
-    return dict(desk.columns)
+def suits_shelf(size: Size, reading: Reading) -> bool:
+    return bool(reading.in_place) and size.decoded >= max(_WORTH_A_SHELF, _MOSTLY_IN_PLACE * size.copied)
 
 
-def read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
-    if reading.desk is None and piece.size.decoded <= MIB * len(names):  # Arrow's own takes twice their size.
-        options = options | {"pool": pa.system_memory_pool()}
-    parts = piece.size.decoded / BYTES_AT_A_TIME if piece.file.is_local else 1
+def shelving(piece: Piece, step: int, reading: Reading, keep_others: Keep) -> Keep:
+    kinds = piece.layout.columns.items()
+    in_place = {name: kind for name, kind in kinds if name in reading.in_place and kind.id in READ_IN_PLACE}
+    return partial(Shelf(in_place, piece.size.rows, step).take, keep_others)
+
+
+def read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading: Reading, step: int) -> Columns:
+    """Onto the desk, if there is one."""
+    size, desk = piece.size, reading.desk
+    if desk is not None and desk.is_complete:
+        return dict(desk.columns)
+    parts = size.decoded / BYTES_AT_A_TIME if piece.file.is_local else 1
     parts = min(parts, len(names) / 4 / pa.cpu_count()) if reading.parallel else parts
     groups = column_groups(piece, names, parts)
-    unwatched = min(len(groups) // _LOOKS, _UNWATCHED_BYTES * len(groups) // (piece.size.stored + 1))
-    keep = _with_narrow_codes if options["read_dictionary"] and len(groups) > 1 else dict
-    return read_columns(piece, options, groups, reading, keep, reading.parallel, max(unwatched, 1))
+    unwatched = min(len(groups) // _LOOKS, _UNWATCHED_BYTES * len(groups) // (size.stored + 1))
+    keep: Keep = _with_narrow_codes if options["read_dictionary"] and len(groups) > 1 else dict
+    has_short_columns = size.decoded <= MIB * len(names)  # Arrow's allocators take up to twice their size.
+    if (desk is None or has_short_columns) and suits_shelf(size, reading) and len(groups) > 1 and not reading.parallel:
+        if desk is not None:
+            desk.make_room()
+        keep = shelving(piece, step, reading, keep)
+    elif desk is not None:
+        options = options | {"pool": reading.pool}
+    elif has_short_columns:
+        options = options | {"pool": pa.system_memory_pool()}
+    columns = read_columns(piece, options, groups, reading, keep, reading.parallel, max(unwatched, 1))
+    if desk is not None:
+        desk.hold(dict(columns))
+    return columns
 
 
 def read_spilled(piece: Piece, reader: Any, names: list[str], step: int, reading: Reading) -> Iterator[Columns]:

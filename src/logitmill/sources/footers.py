@@ -14,7 +14,7 @@ FOOTER_GROWTH = 12  # A parsed footer is up to this many times its size in the f
 USUAL_PAGE = MIB  # What most writers aim at, for pages and for dictionaries.
 WORTH_INSPECTING = 2 * MIB
 _CODE_BYTES = 3  # The most that a row's code takes in a file. A column that takes more holds the text itself.
-_READ_IN_PLACE = (pa.float32(), pa.float64(), pa.int8(), pa.int16(), pa.int32(), pa.int64())
+READ_IN_PLACE = frozenset(pa.from_numpy_dtype(dtype).id for dtype in "fdbhiq")
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ def size_of(group: Any, layout: Layout, picked: Sequence[str], page: int) -> Siz
                 values = sum(c.num_values * (4 if c.physical_type in ("FLOAT", "INT32") else 8) for c in chunks)
                 own = copy = 4 * rows + values + raw * any(chunk.physical_type == "BYTE_ARRAY" for chunk in chunks)
                 copy, buffers = copy + 2 * values, 3 * len(chunks) * min(raw, page)
-        elif kind in _READ_IN_PLACE and name in layout.leaves and stored > WORTH_INSPECTING:
+        elif kind.id in READ_IN_PLACE and name in layout.leaves and stored > WORTH_INSPECTING:
             statistics = group.column(layout.leaves[name][0]).statistics
             if statistics is not None and statistics.has_null_count and statistics.null_count == 0:
                 copy = 0

@@ -24,20 +24,21 @@ from logitmill.sources.decoding import (
     CODED_TEXT,
     OPEN_COLUMN,
     SPILLED_PAGES,
-    Columns,
     Piece,
     column_groups,
     columns_of,
     open_parquet,
     read_columns,
     read_in_turn,
-    read_onto,
     read_spilled,
     read_whole,
+    shelving,
+    suits_shelf,
     unreadable,
 )
 from logitmill.sources.files import RETRY_DELAYS, File, may_pass
 from logitmill.sources.footers import Layout, Size, has_codes, has_only_codes
+from logitmill.sources.shelves import Columns
 from logitmill.sources.spool import packed
 
 _REMOTE_BYTES_AT_A_TIME = 8 * MIB
@@ -136,7 +137,7 @@ class ParquetShard:
         if reading.desk is not None and (others or way != "whole"):
             reading.desk.make_room()
         if others:
-            yield self._joined(reading)
+            yield self._joined(replace(reading, desk=None, in_place=frozenset()))
             return
         start, stop, step = piece.start, piece.start + self.rows, even_step(self.rows, self.batch_rows)
         for columns in self._checked(piece, reading, way):
@@ -252,10 +253,8 @@ class ParquetShard:
         if way in ("whole", "staged") or not names:
             if way == "staged":
                 columns = self._read_staged(piece, options, names, reading)
-            elif reading.desk is not None and len(self.pieces) == 1:
-                columns = read_onto(reading.desk, piece, options, names, reading)
             else:
-                columns = read_whole(piece, options, names, reading)
+                columns = read_whole(piece, options, names, reading, step)
             for start in range(0, size.rows, step):
                 yield columns if size.rows <= step else {name: c.slice(start, step) for name, c in columns.items()}
             return
@@ -270,9 +269,10 @@ class ParquetShard:
 
     def _read_staged(self, piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
         """A few columns at a time, each copied out of Arrow's allocator. Memory to spare buys helpers."""
+        keep = shelving(piece, piece.size.rows, reading, packed) if suits_shelf(piece.size, reading) else packed
 
         def read(groups: list[list[int]]) -> Columns:
-            return read_columns(piece, options, groups, reading, packed)
+            return read_columns(piece, options, groups, reading, keep)
 
         groups = column_groups(piece, names, piece.size.decoded / self._stage_bytes)
         spare = (reading.memory - self.costs().staged) // max(self._working_bytes, HELPER_BYTES)

@@ -33,6 +33,7 @@ from logitmill.training.settings import Settings
 
 _FLOAT32 = pa.float32().id
 _ALL_IS_SAMPLE = 4096  # Rows.
+_CHEAP_SAMPLE = 1 << 23  # Values.
 _PREVIEW_SAMPLE = 1 / 3  # Of the real one.
 _LEVEL_BYTES = 150  # Beside copies of its text: a level's index entries, weight, and sorting.
 _FIT_BYTES = 300  # The least that solving adds for each term.
@@ -89,7 +90,9 @@ def _wanted_sample(recipe: Recipe, data: Dataset) -> int:
         return data.rows
     wanted = max(32_768 if recipe.has_levels else 100_000, 100 * recipe.dense_terms)
     least = _ALL_IS_SAMPLE if recipe.has_levels else min(max(64 * recipe.dense_terms, 1024), _ALL_IS_SAMPLE)
-    return min(wanted, max(data.rows // 8, least))
+    # Copying wide rows and finding their Hessian costs more than the pass that a few more of them might save.
+    ample = max(data.rows // 12, 64 * recipe.dense_terms, _CHEAP_SAMPLE // max(recipe.dense_terms, 1))
+    return min(wanted, max(min(data.rows // 8, ample), least))
 
 
 def sample_size(recipe: Recipe, data: Dataset, limit: int) -> int:

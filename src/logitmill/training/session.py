@@ -51,6 +51,7 @@ S = TypeVar("S")
 
 _PASSES_TO_WEAVE = 12  # By then the copy has paid for itself.
 _BYTES_TO_WEAVE = 16 << 20  # Less stays in the processor's cache.
+_BYTES_TO_SHELVE = 256 << 20  # Less is decoded into memory that the allocators have at hand.
 
 
 @dataclass
@@ -208,6 +209,8 @@ def training(
         data = dataset_on(settings.client)(source, rows_within, prepare, ceiling, settings.n_jobs, monitor)
         stack.enter_context(closing(data))
         data.expected_passes = expected_passes(recipe, data, settings)
+        if source.rows * source.row_bytes > _BYTES_TO_SHELVE:
+            data.in_place = frozenset(given.name for given in recipe.inputs if given.kind == "number")
         data.is_shuffled = isinstance(settings.solver, SGD)
 
         def guess_from(preview: Learned) -> Guess | None:
