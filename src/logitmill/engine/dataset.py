@@ -23,6 +23,7 @@ from logitmill.lazy import lazy
 from logitmill.sources.base import FRUGAL_POOL, MIB, Bands, Reading, Shard, Source
 from logitmill.sources.blocks import recycling
 from logitmill.sources.desks import Desks
+from logitmill.sources.shelves import Price
 from logitmill.sources.spool import Filed
 
 S = TypeVar("S")
@@ -63,6 +64,7 @@ class Dataset:
         self.weaver: Callable[[Batch], Batch | Woven] | None = None  # For cached batches, if that would pay.
         self.bands: Bands | None = None  # Takes the place of `prepare`, where a shard can be read in bands.
         self.in_place = frozenset[str]()  # The columns that `prepare` passes on without a copy.
+        self.price: Price | None = None  # With one, rows are decoded again if that costs less than keeping them.
         self._takes_woven = False  # Whether this pass's fold does.
         self.passes = 0
         self.expected_passes = 3  # It only bears on what to keep or spill.
@@ -118,7 +120,7 @@ class Dataset:
             trim()
         self.plan = plan
         # The sums of shards that are carried over wait for their turn all through the pass, so they must be small.
-        may_carry = self._keeps and not plan.is_roomy and plan.rereaders == plan.threads
+        may_carry = self._keeps and plan.rereaders == plan.threads
         self._carries_over = may_carry and plan.threads * needs(self.limit).per_thread <= self.limit * _WAITING_SHARE
         if self._has_room_to_spare:
             keep_freed_memory()
@@ -168,6 +170,9 @@ class Dataset:
     def _has_room_to_spare(self) -> bool:
         return len(self.shards) > 1 and self.plan.cache > _ROOM_TO_SPARE and not self._is_tight
 
+    def _is_worth_keeping(self) -> bool:
+        return self.price is None or self.price.decodings <= max(self.store.passes_to_come, 1)
+
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
 
@@ -208,17 +213,16 @@ class Dataset:
         else:
             parallel = self._most_threads >= 2 * min(plan.threads, len(self.shards))
         is_large = shard.rows * self.source.row_bytes > 4 * MIB
-        keeps = self._keeps and not self.is_streaming
+        keeps = self._keeps and not self.is_streaming and self._is_worth_keeping()
         stays = keeps and plan.is_roomy and self.passes > 0  # What is read ahead of the first pass seldom does.
         if stays:
             self._desks.clear()
         with nullcontext() if stays else self._desks.one_for(number) as desk:
-            reading = Reading(
-                plan.reader, parallel and is_large, check_all, is_tight, desk and self.pool, desk, self.in_place
-            )
+            pool, price = desk and self.pool, self.price if keeps and plan.is_roomy else None
+            reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, pool, desk, self.in_place, price)
             items: Iterable[Any] = self._prepared(shard, reading)
             if keeps and not (self._carries_over and desk and desk.is_complete):  # The store would time no decoding.
-                items = self.store.keeping(number, shard.rows, items)
+                items = self.store.keeping(number, shard.rows, items, self._is_worth_keeping)
             for item in items:
                 reading.check()
                 yield item
@@ -261,7 +265,7 @@ class Dataset:
             if len(held) < len(numbers):  # Those in memory go first, and leave it to the others.
                 done = dict(self._fold_shards(fold, watch, held))
                 self.store.clear()
-        elif self._carries_over and self.passes > 1:
+        elif self._carries_over and only is None:
             done = dict(self._fold_shards(fold, watch, sorted(self._desks.numbers - self.store.shards.keys())))
         with closing(self._fold_shards(fold, watch, [number for number in numbers if number not in done])) as parts:
             in_turn = heapq.merge(done.items(), parts, key=itemgetter(0)) if done else parts

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,8 +110,8 @@ class Store:
             self._file(entry, item)
         return item
 
-    def keeping(self, number: int, rows: int, items: Iterable[Any]) -> Iterator[Any]:
-        """Pass on a shard's items as they are read, and keep them if all can be kept."""
+    def keeping(self, number: int, rows: int, items: Iterable[Any], is_wanted: Callable[[], bool]) -> Iterator[Any]:
+        """Pass on a shard's items as they are read, and keep them if all can be kept and are still wanted then."""
         entries: list[Entry] = []
         seconds, nbytes, reserved, is_kept = 0.0, 0, 0, True
         began = time.perf_counter()
@@ -134,7 +134,7 @@ class Store:
                 del item
                 began = time.perf_counter()
             self._decode_seconds.append(seconds / max(nbytes, 1))
-            if is_kept:
+            if is_kept and is_wanted():
                 self.shards[number], entries = entries, []
         finally:
             self._take(-reserved - sum(entry.cost for entry in entries))

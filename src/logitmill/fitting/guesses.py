@@ -28,24 +28,25 @@ def guesser(settings: Settings) -> Callable[[Session], Guess | None] | None:
     return _near_the_optimum if solver is None and not settings.firth else None
 
 
-def _near_the_optimum(preview: Session) -> Guess:
+def _near_the_optimum(preview: Session) -> Guess | None:
     """One step from the sample's optimum towards that of all the preview's shards, under their share of the penalty."""
     strategy, data = Strategy(preview), preview.data
     sampled, others = preview_shards(preview.recipe, data, preview.settings)
     problem = problem_of(preview, preview.settings.alpha * data.share_of(sampled))
     coef, hessian = strategy.pilot(problem, problem.null_model())
     if hessian is None:
+        return None
+    thinning, share = strategy.survey_thinning, data.share_of(sampled + others)
+    guess = Guess(preview.binder, coef, "float64" if thinning == 1 else None, _PREVIEW_THINNING)
+    sums, growth = guess.sums(data.fold(guess, only=sorted(sampled + others))), share / data.share_of(sampled)
+    problem, hessian = problem.scaled(growth), growth * hessian if sums.hessian is None else sums.hessian
+    if not (np.isfinite(sums.loss) and np.isfinite(hessian).all()):
         return Guess(preview.binder, coef)
-    guess = Guess(preview.binder, coef, "float64", _PREVIEW_THINNING)
-    sums, share = guess.sums(data.fold(guess, only=sorted(sampled + others))), data.share_of(sampled + others)
-    if sums.hessian is None or not (np.isfinite(sums.loss) and np.isfinite(sums.hessian).all()):
-        return Guess(preview.binder, coef)
-    problem, hessian = problem.scaled(share / data.share_of(sampled)), sums.hessian
     curvature = strategy.curvature(problem, lambda _: hessian)
     curvature.observe(coef, replace(sums, hessian=None))
     coef = problem.clipped(coef + curvature.step(coef, sums.gradient + problem.l2 * coef).change)
-    is_last = strategy.expects_one_pass(problem, hessian, sums.loss, share)
-    return Guess(preview.binder, coef, "float32" if is_last else None)
+    is_wanted = strategy.expects_hessian_to_pay(problem, hessian, sums.loss, share)
+    return Guess(preview.binder, coef, "float32" if is_wanted else None, thinning)
 
 
 def _after_an_epoch(preview: Session) -> Guess | None:

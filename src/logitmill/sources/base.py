@@ -14,6 +14,7 @@ from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.kernels.tiles import TILE
 from logitmill.sources.desks import Desk
+from logitmill.sources.shelves import Price
 from logitmill.sources.simd_level import prefer_avx2
 
 prefer_avx2()
@@ -60,6 +61,7 @@ class Reading:
     pool: pa.MemoryPool | None = None  # For what goes on the desk, or is soon freed. None is the default.
     desk: Desk | None = None  # Without one, the columns are read to be kept as they are.
     in_place: frozenset[str] = frozenset()  # Columns that are used as they are, and all for as long as each other.
+    price: Price | None = None  # To be told, if the columns go into new memory.
 
 
 class Bands(Protocol):

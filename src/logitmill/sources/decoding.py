@@ -2,10 +2,10 @@
 
 import mmap
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -18,18 +18,16 @@ from logitmill.sources.base import MIB, Reading
 from logitmill.sources.files import File
 from logitmill.sources.footers import READ_IN_PLACE, Layout, Size
 from logitmill.sources.mapping import mapped
-from logitmill.sources.shelves import Columns, Shelf
+from logitmill.sources.shelves import Columns, Keep, Shelf
 from logitmill.sources.spool import Spool
 
 BYTES_AT_A_TIME = 2 * MIB  # Decoding a few columns at a time keeps their pages in cache.
 _LOOKS, _UNWATCHED_BYTES = 7, 12 * MIB  # A whole read looks at its memory at least so often, or after so much.
 _WORTH_MAPPING = 4 * MIB
-_WORTH_A_SHELF, _MOSTLY_IN_PLACE = 8 * MIB, 8
+_WORTH_A_SHELF, _MOSTLY_IN_PLACE = 8 * MIB, 16
 SPILLED_PAGES = 6 * MIB
 OPEN_COLUMN = 80 * 1024  # The smaller buffers of one column's reader.
 CODED_TEXT = [pa.dictionary(codes, pa.string()) for codes in (pa.int32(), pa.uint8(), pa.uint16())]
-
-Keep = Callable[[Columns], Columns]  # What is done with a few columns as soon as they are decoded.
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,10 +137,10 @@ def suits_shelf(size: Size, reading: Reading) -> bool:
     return bool(reading.in_place) and size.decoded >= max(_WORTH_A_SHELF, _MOSTLY_IN_PLACE * size.copied)
 
 
-def shelving(piece: Piece, step: int, reading: Reading, keep_others: Keep) -> Keep:
+def shelving(piece: Piece, step: int, reading: Reading, keep_others: Keep) -> Shelf:
     kinds = piece.layout.columns.items()
     in_place = {name: kind for name, kind in kinds if name in reading.in_place and kind.id in READ_IN_PLACE}
-    return partial(Shelf(in_place, piece.size.rows, step).take, keep_others)
+    return Shelf(in_place, piece.size.rows, step, keep_others)
 
 
 def read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading: Reading, step: int) -> Columns:
@@ -164,7 +162,10 @@ def read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading:
         options = options | {"pool": reading.pool}
     elif has_short_columns:
         options = options | {"pool": pa.system_memory_pool()}
+    began = time.perf_counter()
     columns = read_columns(piece, options, groups, reading, keep, reading.parallel, max(unwatched, 1))
+    if isinstance(keep, Shelf) and reading.price is not None:
+        reading.price.note(keep.seconds, time.perf_counter() - began - keep.seconds)
     if desk is not None:
         desk.hold(dict(columns))
     return columns

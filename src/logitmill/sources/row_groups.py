@@ -139,6 +139,7 @@ class ParquetShard:
         if others:
             yield self._joined(replace(reading, desk=None, in_place=frozenset()))
             return
+        reading = replace(reading, in_place=reading.in_place.difference(self._unlike_schema[piece.layout]))
         start, stop, step = piece.start, piece.start + self.rows, even_step(self.rows, self.batch_rows)
         for columns in self._checked(piece, reading, way):
             yield self._chunk(columns, range(start, min(start := start + step, stop)))
@@ -252,7 +253,7 @@ class ParquetShard:
         options = self._options(piece)
         if way in ("whole", "staged") or not names:
             if way == "staged":
-                columns = self._read_staged(piece, options, names, reading)
+                columns = self._read_staged(piece, options, names, reading, step)
             else:
                 columns = read_whole(piece, options, names, reading, step)
             for start in range(0, size.rows, step):
@@ -267,9 +268,11 @@ class ParquetShard:
             else:
                 yield from read_spilled(piece, reader, names, step, reading)
 
-    def _read_staged(self, piece: Piece, options: dict[str, Any], names: list[str], reading: Reading) -> Columns:
+    def _read_staged(
+        self, piece: Piece, options: dict[str, Any], names: list[str], reading: Reading, step: int
+    ) -> Columns:
         """A few columns at a time, each copied out of Arrow's allocator. Memory to spare buys helpers."""
-        keep = shelving(piece, piece.size.rows, reading, packed) if suits_shelf(piece.size, reading) else packed
+        keep = shelving(piece, step, reading, packed) if suits_shelf(piece.size, reading) else packed
 
         def read(groups: list[list[int]]) -> Columns:
             return read_columns(piece, options, groups, reading, keep)

@@ -1,6 +1,7 @@
 """Save passes: guess the model from a few shards, and let the survey also find the gradient there.
 
-If the guess should be close enough, the survey finds the Hessian too, and is then the only pass.
+If the guess should be close enough, the survey finds the Hessian too, and is then the only pass. A dear one
+is found from some of the rows, which still makes later steps far better than the sample's would.
 The guess rests on an encoding learned from those shards alone. If the other rows bring a gap or a
 class that it lacks, the gradient is dropped and nothing else is lost.
 """
@@ -25,8 +26,9 @@ from logitmill.lazy import lazy
 from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
 from logitmill.training.settings import Settings
 
-_FEWEST_ROWS = 2_000_000  # With fewer, the guess costs about as much as the pass.
-_MOST_TERMS = 128
+# With fewer rows, and fewer values too, the guess costs about as much as the pass.
+_FEWEST_ROWS, _FEWEST_VALUES, _FEWEST_ROWS_PER_TERM = 2_000_000, 128_000_000, 400
+_MOST_TERMS, _MOST_TERMS_FOR_SGD = 2048, 128
 _FEWEST_SHARDS = 10
 # A guess from so many rows lets one pass do, in most narrow data. Its share of all is kept within these.
 _PREVIEW_ROWS, _LEAST_SHARE, _MOST_SHARE = 2_000_000, 1 / 12, 1 / 5
@@ -38,12 +40,20 @@ class HeadStart:
 
     coef: Array
     sums: Sums
+    thinning: int = 1  # A Hessian among them is from one tile in this many.
+
+
+def _is_long(rows: int, terms: int, settings: Settings) -> bool:
+    if settings.solver is not None:
+        return rows >= _FEWEST_ROWS and terms <= _MOST_TERMS_FOR_SGD
+    is_large = rows >= _FEWEST_ROWS or rows * terms >= _FEWEST_VALUES
+    return is_large and terms <= min(rows / _FEWEST_ROWS_PER_TERM, _MOST_TERMS)
 
 
 def preview_shards(recipe: Recipe, data: Dataset, settings: Settings) -> tuple[list[int], list[int]]:
     """A few shards from all over the data: those to sample, and others. None if a head start would not hold or pay."""
     is_plain = all(given.is_dense for given in recipe.inputs) and settings.class_weight != "balanced"
-    if not is_plain or data.source.is_resident or data.rows < _FEWEST_ROWS or len(recipe.number_names) > _MOST_TERMS:
+    if not is_plain or data.source.is_resident or not _is_long(data.rows, recipe.dense_terms, settings):
         return [], []
     total = len(data.shards)
     count = max(2, int(total * min(max(_PREVIEW_ROWS / data.rows, _LEAST_SHARE), _MOST_SHARE)))
@@ -93,10 +103,11 @@ class Guess:
             and np.isfinite(sums.hessian).all()
             and np.abs(np.log10(rescaled)).max(initial=0) < 3
         ):
-            terms = np.eye(len(moved))
-            recentring = np.kron(np.eye(len(coef)), terms - np.outer(moved, terms[0]))
-            hessian = recentring @ sums.hessian @ recentring.T
-        return HeadStart(coef, Sums(sums.loss, sums.gradient - sums.gradient[:, :1] * moved, sums.diagonal, hessian))
+            blocks = sums.hessian.reshape(*coef.shape, *coef.shape)
+            blocks = blocks - blocks[..., :1] * moved
+            hessian = (blocks - blocks[:, :1] * moved[:, None, None]).reshape(sums.hessian.shape)
+        gradient = sums.gradient - sums.gradient[:, :1] * moved
+        return HeadStart(coef, Sums(sums.loss, gradient, sums.diagonal, hessian), self.thinning)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ _FLOAT32 = pa.float32().id
 _ALL_IS_SAMPLE = 4096  # Rows.
 _CHEAP_SAMPLE = 1 << 23  # Values.
 _PREVIEW_SAMPLE = 1 / 3  # Of the real one.
+_PREVIEW_ROWS_PER_TERM = 24
+_PASSES_IF_WIDE = 4
 _LEVEL_BYTES = 150  # Beside copies of its text: a level's index entries, weight, and sorting.
 _FIT_BYTES = 300  # The least that solving adds for each term.
 _LEVELS_TO_COME = 2  # A guess at all the levels, as a multiple of those seen when a limit is refused.
@@ -200,22 +202,37 @@ def learn(
         raise Error(f"With trials, the label counts the successes, so positive cannot be {settings.positive!r}.")
     _reserve_for_survey(recipe, data, settings)
     survey = Survey(recipe, sample_size(recipe, data, data.limit) / data.rows, data.source.locate)
-    guess = None if guess_from is None else _guess(survey, data, settings, guess_from)
+    guess = None
+    if guess_from is not None and (numbers := preview_shards(recipe, data, settings)[0]):
+        guess = _with_room(_guess(survey, numbers, data, settings, guess_from), recipe, data)
     if guess is None:
         return _conclude(data.fold(survey, _LevelWatch(recipe, data)), recipe, data, settings, earlier)
-    if guess.hessian is not None:
+    if guess.thinning > 1:
+        data.expected_passes = max(data.expected_passes, _PASSES_IF_WIDE)
+    elif guess.hessian is not None:
         data.expected_passes = data.streamed_passes = 1
     found = data.fold(SurveyWithGuess(survey, guess), _LevelWatch(recipe, data))
     learned = _conclude(found, recipe, data, settings, earlier)
     return replace(learned, head_start=guess.settled(found.riding, learned.encoding, learned.classes))
 
 
+def _with_room(guess: Guess | None, recipe: Recipe, data: Dataset) -> Guess | None:
+    """Plan for the survey again, after the preview's plans. The guess is dropped if it does not fit beside it."""
+    riding = Needs()
+    if guess is not None:
+        sums = 8 * guess.coef.size * (2 + guess.coef.size * bool(guess.hessian))
+        riding = Needs(3 * sums, 3 * sums + tile_bytes(recipe.dense_terms, 0, len(guess.coef)))
+        if not data.fits(survey_needs(recipe, data, data.limit) + riding):
+            guess, riding = None, Needs()
+    data.reserve(lambda limit: survey_needs(recipe, data, limit) + riding, f"reading {data.source.name}")
+    return guess
+
+
 def _guess(
-    survey: Survey, data: Dataset, settings: Settings, guess_from: Callable[[Learned], Guess | None]
+    survey: Survey, numbers: list[int], data: Dataset, settings: Settings, guess_from: Callable[[Learned], Guess | None]
 ) -> Guess | None:
-    if not (numbers := preview_shards(survey.recipe, data, settings)[0]):
-        return None
-    share = _PREVIEW_SAMPLE * survey.sample_share / data.share_of(numbers)
+    least = min(_PREVIEW_ROWS_PER_TERM * survey.recipe.dense_terms / data.rows, survey.sample_share)
+    share = max(_PREVIEW_SAMPLE * survey.sample_share, least) / data.share_of(numbers)
     try:
         with quietly():  # Whatever is wrong with these rows, the survey of all rows will say, and say better.
             found = data.fold(replace(survey, sample_share=share), only=numbers)

@@ -35,6 +35,7 @@ from logitmill.sources.blocks import new_block
 from logitmill.sources.inputs import check_kinds, opened, preparer, swapped_dates, wanted_by
 from logitmill.sources.memory import content_checksum
 from logitmill.sources.opening import is_matrix
+from logitmill.sources.shelves import Price
 from logitmill.training.head_start import Guess
 from logitmill.training.learning import (
     LEARNED_TYPES,
@@ -211,6 +212,7 @@ def training(
         data.expected_passes = expected_passes(recipe, data, settings)
         if source.rows * source.row_bytes > _BYTES_TO_SHELVE:
             data.in_place = frozenset(given.name for given in recipe.inputs if given.kind == "number")
+            data.price = Price() if settings.solver is None and not source.is_remote else None
         data.is_shuffled = isinstance(settings.solver, SGD)
 
         def guess_from(preview: Learned) -> Guess | None:

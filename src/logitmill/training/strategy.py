@@ -42,6 +42,7 @@ _FEWEST_THINNED_ROWS = 1_500_000
 _TAME_REACH = 8  # Standard deviations.
 _LEAST_PILOT_WORK = 2e7  # Rows times terms squared. Below it, a step on all rows costs little more than Python does.
 _CHEAP_IN_SURVEY = 4  # In passes over memory. Decoding a file again costs about as many.
+_WORTH_THINNING = 1.5  # A thinned Hessian must have so many times the rows of the sample.
 _ROWS_PER_SLOT_FOR_CHAINS = 4  # With fewer, handing sums up costs what the look-ups save.
 _COARSER = 16
 _HISTORIES = (8, 3)
@@ -238,7 +239,7 @@ class Strategy:
             curvature.observe(coef, sums)
             distance = curvature.step(coef, sums.gradient + problem.l2 * coef).distance
             if distance <= 3 * math.sqrt(self._size * problem.weight / self.session.sample.rows):
-                if reach:
+                if reach and ahead.thinning == 1:
                     return extrapolation(reach, coef, sums, self._sampled, curvature)
                 return newton(problem, coef, curvature, self.goal, known=sums)
         if (leans := self.session.learned.leans) is not None and not self.is_dense and not problem.has_kinks:
@@ -261,13 +262,19 @@ class Strategy:
     def _sampled(self, coef: Array, with_hessian: bool) -> Sums:
         return self.session.answer_from(self.session.sample, [Request(coef, 0, "float32" if with_hessian else None)])[0]
 
-    def expects_one_pass(self, problem: Problem, hessian: Array, loss: float, share: float) -> bool:
-        """From the sums of a share of the rows: whether a survey with the Hessian should be the only pass."""
+    @property
+    def survey_thinning(self) -> int:
+        """From one tile in so many, a Hessian costs no more than a survey can afford."""
+        return math.ceil(self._policy(self.session.data.rows).cost / _CHEAP_IN_SURVEY)
+
+    def expects_hessian_to_pay(self, problem: Problem, hessian: Array, loss: float, share: float) -> bool:
+        """In the survey, by the sums of a share of the rows. That of all rows pays if it makes this the only pass."""
         session, data = self.session, self.session.data
-        if self._policy(data.rows).cost > _CHEAP_IN_SURVEY or session.settings.std_errors:
-            return False
         reach = Reach(problem.scaled(1 / share), hessian / share, self.goal)
-        return reach.is_likely_from(share, sample_size(session.recipe, data, data.limit), loss / share)
+        sample_rows = sample_size(session.recipe, data, data.limit)
+        if self.survey_thinning > 1:
+            return data.rows / self.survey_thinning >= _WORTH_THINNING * sample_rows and reach.suits_float32
+        return not session.settings.std_errors and reach.is_likely_from(share, sample_rows, loss / share)
 
     def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
         estimate = None if hessian is None else partial(_given, hessian * problem.share)
