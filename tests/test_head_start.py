@@ -7,7 +7,8 @@ import pytest
 from scipy.special import expit
 
 from logitmill import DataWarning, LogisticRegression
-from tests.reference import draw, fitted, objective
+from logitmill.training import head_start
+from tests.reference import draw, fitted, newton, objective
 
 pytestmark = pytest.mark.filterwarnings("ignore::logitmill.DataWarning")
 ROWS = 2_000_000
@@ -122,3 +123,54 @@ def test_a_column_that_the_guess_never_saw_vary_may_have_any_units(rows, tmp_pat
         pq.write_table(table, path := tmp_path / "t.parquet", row_group_size=200_000, use_dictionary=False)
         fits.append(fitted(LogisticRegression(alpha=0).fit(path, "y")) * [1, 1, scale])
     np.testing.assert_allclose(fits[1], fits[0], atol=2e-5)
+
+
+@pytest.fixture
+def wide_is_long(monkeypatch):
+    monkeypatch.setattr(head_start, "_FEWEST_VALUES", 0)
+
+
+def wide_file(folder, kind="plain"):
+    random, rows = np.random.default_rng(2), 100_000
+    X = random.standard_normal((150, rows), "f4") + random.standard_normal(rows, "f4") + 3
+    coef = random.normal(size=150) / 10
+    match kind:
+        case "rare indicators":
+            X[:20] = random.random((20, rows)) < 1e-3
+        case "a burst":  # In one tile, which a thinned Hessian leaves out.
+            X[0], X[0, 1100:2000] = 0, 1
+        case "late outliers":
+            X[0, -30:] = 300
+        case "nearly collinear":
+            X[1] = X[0] + random.standard_normal(rows, "f4") / 1000
+        case "drift":
+            X *= np.linspace(0.3, 3, rows, dtype="f4")
+    margins = coef @ X
+    y = (random.logistic(size=rows) < margins - margins.mean() - 4 * (kind == "rare class")).astype("i1")
+    if kind == "sorted":
+        X, y = X[:, np.argsort(margins)], y[np.argsort(margins)]
+    table = pa.table({f"x{j}": column for j, column in enumerate(X)} | {"y": y})
+    pq.write_table(table, folder / "t.parquet", row_group_size=10_000, compression=None, use_dictionary=False)
+    return folder / "t.parquet", X.T, y
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["plain", "rare indicators", "a burst", "late outliers", "nearly collinear", "drift", "rare class", "sorted"],
+)
+def test_wide_data_is_exact_from_a_thinned_hessian(tmp_path, wide_is_long, kind):
+    path, X, y = wide_file(tmp_path, kind)
+    model, (optimum, errors) = LogisticRegression().fit(path, "y"), newton(X, y)
+    assert model.converged_
+    assert np.abs((fitted(model) - optimum) / errors).max() < 0.01
+    assert model.objective_ == pytest.approx(objective(X, y, optimum[1:], optimum[0]) / len(y), rel=1e-9)
+
+
+def test_wide_data_takes_fewer_passes_and_the_same_bits_however_it_is_run(tmp_path, monkeypatch):
+    path, _, _ = wide_file(tmp_path)
+    without = LogisticRegression().fit(path, "y")
+    monkeypatch.setattr(head_start, "_FEWEST_VALUES", 0)
+    first = LogisticRegression().fit(path, "y")
+    assert first.n_passes_ <= 4 <= without.n_passes_ - 2
+    for settings in ({"n_jobs": 1}, {"memory_limit": "150MB"}, *[{"checkpoint": tmp_path / "checkpoint"}] * 2):
+        np.testing.assert_array_equal(fitted(LogisticRegression(**settings).fit(path, "y")), fitted(first))
