@@ -171,7 +171,8 @@ class Dataset:
         return len(self.shards) > 1 and self.plan.cache > _ROOM_TO_SPARE and not self._is_tight
 
     def _is_worth_keeping(self) -> bool:
-        return self.price is None or self.price.decodings <= max(self.store.passes_to_come, 1)
+        """Shards that are read ahead of the first pass are few, and are wanted again at once."""
+        return self.price is None or not self.passes or self.price.decodings <= max(self.store.passes_to_come, 1)
 
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item

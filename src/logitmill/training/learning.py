@@ -1,5 +1,6 @@
 """The first pass over the data, and what is learned from it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,7 +37,7 @@ _ALL_IS_SAMPLE = 4096  # Rows.
 _CHEAP_SAMPLE = 1 << 23  # Values.
 _PREVIEW_SAMPLE = 1 / 3  # Of the real one.
 _PREVIEW_ROWS_PER_TERM = 24
-_PASSES_IF_WIDE = 4
+_MOST_PASSES_EXPECTED, _USUAL_TOL = 10, 2e-3
 _LEVEL_BYTES = 150  # Beside copies of its text: a level's index entries, weight, and sorting.
 _FIT_BYTES = 300  # The least that solving adds for each term.
 _LEVELS_TO_COME = 2  # A guess at all the levels, as a multiple of those seen when a limit is refused.
@@ -104,7 +105,12 @@ def sample_size(recipe: Recipe, data: Dataset, limit: int) -> int:
 def expected_passes(recipe: Recipe, data: Dataset, settings: Settings) -> int:
     if settings.solver is not None:
         return 3 if isinstance(settings.solver, SGD) else min(settings.max_iter or 20, 20) + 1
-    return 10 if recipe.has_levels or sample_size(recipe, data, data.limit) < _wanted_sample(recipe, data) else 3
+    terms, sampled = 1 + recipe.dense_terms, sample_size(recipe, data, data.limit)
+    if recipe.has_levels or sampled <= terms:
+        return _MOST_PASSES_EXPECTED
+    # The sample's optimum is sqrt(terms * rows / sampled) standard errors off, and a step leaves sqrt(terms / sampled).
+    steps = math.log(terms * data.rows / sampled / _USUAL_TOL**2) / math.log(sampled / terms)
+    return min(1 + round(steps) + 2 * bool(settings.std_errors), _MOST_PASSES_EXPECTED)
 
 
 def survey_needs(recipe: Recipe, data: Dataset, limit: int, level_bytes: int = 0) -> Needs:
@@ -207,9 +213,8 @@ def learn(
         guess = _with_room(_guess(survey, numbers, data, settings, guess_from), recipe, data)
     if guess is None:
         return _conclude(data.fold(survey, _LevelWatch(recipe, data)), recipe, data, settings, earlier)
-    if guess.thinning > 1:
-        data.expected_passes = max(data.expected_passes, _PASSES_IF_WIDE)
-    elif guess.hessian is not None:
+    data.expected_passes -= settings.solver is None  # The survey makes the first step.
+    if guess.hessian is not None and guess.thinning == 1:
         data.expected_passes = data.streamed_passes = 1
     found = data.fold(SurveyWithGuess(survey, guess), _LevelWatch(recipe, data))
     learned = _conclude(found, recipe, data, settings, earlier)

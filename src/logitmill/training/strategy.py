@@ -42,7 +42,6 @@ _FEWEST_THINNED_ROWS = 1_500_000
 _TAME_REACH = 8  # Standard deviations.
 _LEAST_PILOT_WORK = 2e7  # Rows times terms squared. Below it, a step on all rows costs little more than Python does.
 _CHEAP_IN_SURVEY = 4  # In passes over memory. Decoding a file again costs about as many.
-_WORTH_THINNING = 1.5  # A thinned Hessian must have so many times the rows of the sample.
 _ROWS_PER_SLOT_FOR_CHAINS = 4  # With fewer, handing sums up costs what the look-ups save.
 _COARSER = 16
 _HISTORIES = (8, 3)
@@ -264,17 +263,21 @@ class Strategy:
 
     @property
     def survey_thinning(self) -> int:
-        """From one tile in so many, a Hessian costs no more than a survey can afford."""
-        return math.ceil(self._policy(self.session.data.rows).cost / _CHEAP_IN_SURVEY)
+        """From one tile in so many, a Hessian costs what a survey can afford, or what the sample's would instead."""
+        rows = self.session.data.rows
+        return min(math.ceil(self._policy(rows).cost / _CHEAP_IN_SURVEY), rows // self._full_sample_rows)
+
+    @property
+    def _full_sample_rows(self) -> int:
+        """A preview's sample has fewer."""
+        return sample_size(self.session.recipe, self.session.data, self.session.data.limit)
 
     def expects_hessian_to_pay(self, problem: Problem, hessian: Array, loss: float, share: float) -> bool:
         """In the survey, by the sums of a share of the rows. That of all rows pays if it makes this the only pass."""
-        session, data = self.session, self.session.data
         reach = Reach(problem.scaled(1 / share), hessian / share, self.goal)
-        sample_rows = sample_size(session.recipe, data, data.limit)
         if self.survey_thinning > 1:
-            return data.rows / self.survey_thinning >= _WORTH_THINNING * sample_rows and reach.suits_float32
-        return not session.settings.std_errors and reach.is_likely_from(share, sample_rows, loss / share)
+            return reach.suits_float32
+        return not self.session.settings.std_errors and reach.is_likely_from(share, self._full_sample_rows, loss / share)
 
     def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
         estimate = None if hessian is None else partial(_given, hessian * problem.share)
