@@ -6,9 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-T = TypeVar("T")
 STEADY_SECONDS = 0.5
 
 
@@ -33,7 +31,7 @@ class Clock:
         signal.setitimer(signal.ITIMER_REAL, 0)
         self.peak_bytes = _status_bytes("VmHWM") - self._resident
 
-    def repeat(self, work: Callable[[], T]) -> T:
+    def repeat[T](self, work: Callable[[], T]) -> T:
         """The median time of work that is too short to time once. A warm-up, which has no cap, runs once."""
         times = []
         with self:
@@ -44,7 +42,7 @@ class Clock:
         self.seconds = statistics.median(times)
         return result
 
-    def per_step(self, run: Callable[[int], T], steps: int) -> T:
+    def per_step[T](self, run: Callable[[int], T], steps: int) -> T:
         """The time of one step, from two runs whose set-up cancels."""
         with self:  # Unlike later runs, the first pays for fresh memory.
             run(1)

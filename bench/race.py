@@ -92,7 +92,7 @@ def race(
                 print(f"{job.name}: {name}: {result.runs[-1].seconds:.4g} s", file=sys.stderr)
                 if not workers:
                     _let_settle(result.runs[-1])
-            except (CalledProcessError, ChildProcessError):
+            except CalledProcessError, ChildProcessError:
                 result.failed = True
     for result in results.values():
         if not result.failed and (fitted := result.runs[-1].fitted):

@@ -38,7 +38,7 @@ def write_clicks(path: Path, rows: int, *, row_group_rows: int, seed: int, neste
         nests = rng.random(size) < nested_share
         for column in reversed(range(len(parents))):
             codes[column] = np.where(nests, parents[column][codes[column + CHAINS]], codes[column])
-        margins = intercept + count_coef @ counts + sum(map(np.take, effects, codes))
+        margins = intercept + count_coef @ counts + sum(map(np.take, effects, codes, strict=True))
         return {
             **dict(zip(COUNT_NAMES, map(wrap_numbers, counts), strict=True)),
             **{f"c{column}": dictionaries[column].take(code) for column, code in enumerate(codes)},

@@ -1,5 +1,6 @@
 """The code in the README and the docs runs, on small files with the names that it uses."""
 
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -8,7 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from logitmill import LogisticRegression
+import logitmill
+from logitmill import LogisticRegression, plots
+from logitmill.metrics import Metrics
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -94,3 +97,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)$", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_every_public_signature_can_be_inspected():
+    owners = [Metrics, *(getattr(logitmill, name) for name in logitmill.__all__)]
+    functions = [value for owner in owners for _, value in inspect.getmembers(owner, inspect.isfunction)]
+    functions += [getattr(plots, name) for name in plots.__all__]
+    returned = {function.__name__: inspect.signature(function).return_annotation for function in functions}
+    assert (returned["summary"], returned["roc"]) == ("Summary", "Axes")

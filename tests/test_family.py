@@ -99,9 +99,7 @@ def test_unpenalized_terms_and_bounds_go_by_name():
 @pytest.mark.parametrize("alpha", [0, 2])
 def test_softmax_follows_scikit_learns_convention(alpha, solver):
     X, y = draw(3000, 5, classes=4)
-    peer = linear_model.LogisticRegression(C=1 / alpha if alpha else np.inf, solver="newton-cg", tol=1e-11).fit(
-        X + 2, y
-    )
+    peer = linear_model.LogisticRegression(alpha=alpha, solver="newton-cg", tol=1e-11).fit(X + 2, y)
     model, atol = LogisticRegression(alpha=alpha, solver=solver).fit(X + 2, y), 1e-7 if solver == "auto" else 1e-3
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=atol)
     np.testing.assert_allclose(model.intercept_, peer.intercept_, atol=atol)

@@ -117,7 +117,9 @@ def test_ks_and_calibration_match_scipy_and_scikit_learn(identity):
     found, p, y = identity.evaluate(table, "y"), identity.predict_proba(table)[:, 1], table["y"].to_numpy()
     assert found.ks == pytest.approx(ks_2samp(p[y == 1], p[y == 0]).statistic, abs=1e-12)
     uniform, quantile = found.calibration(), found.calibration(7, "quantile")
-    np.testing.assert_allclose((uniform.observed, uniform.predicted), calibration_curve(y, p, n_bins=10))
+    np.testing.assert_allclose(
+        (uniform.observed, uniform.predicted), calibration_curve(y, p, n_bins=10, strategy="uniform")
+    )
     np.testing.assert_allclose(quantile.weight, len(y) / 7, rtol=0.03)
     members = [(low < p) & (p <= high) for low, high in zip(quantile.low, quantile.high, strict=True)]
     np.testing.assert_allclose(quantile.observed, [y[rows].mean() for rows in members])
@@ -271,7 +273,7 @@ def test_softmax_is_scored_class_by_class(streamed, cells):
     assert found.auc == pytest.approx(sk.roc_auc_score(y, p, sample_weight=w, multi_class="ovr"), abs=1e-6)
     assert found.brier == pytest.approx(np.average(((p - (y[:, None] == model.classes_)) ** 2).sum(axis=1), weights=w))
     np.testing.assert_allclose(found.confusion_matrix, sk.confusion_matrix(y, predicted, sample_weight=w))
-    precision, recall, _, _ = sk.precision_recall_fscore_support(y, predicted, sample_weight=w)
+    precision, recall, _, _ = sk.precision_recall_fscore_support(y, predicted, sample_weight=w, average=None)
     for k, label in enumerate("abc"):
         assert_within_bounds(found.per_class[label], y == label, p[:, k], w)
         outcome = found.confusion(label=label)

@@ -66,7 +66,9 @@ def test_the_survey_knows_the_gradient_at_the_null_model(monkeypatch, tmp_path, 
     filled = np.where(gaps, np.average(x[~gaps], weights=plain_weight[~gaps]), x)
     names = np.char.add("ad=", table["ad"].to_numpy().astype(str))
     levels = [name for name in model.terms_ if name.startswith("ad=")]
-    codes = np.array([*map({name: k for k, name in enumerate(levels)}.get, names, [len(levels) - 1] * len(names))])
+    codes = np.array(
+        [*map({name: k for k, name in enumerate(levels)}.get, names, [len(levels) - 1] * len(names), strict=True)]
+    )
     (sums,) = found
     assert levels[-1] == "ad=<other>"
     expected = [0, residuals @ filled, residuals @ gaps, *np.bincount(codes, residuals), 0]

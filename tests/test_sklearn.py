@@ -90,7 +90,7 @@ def test_set_params_changes_the_next_fit():
     X, y = draw()
     model = LogisticRegression().fit(X, y)
     model.predict_proba(X[:1])
-    expected = theirs(C=0.02).fit(X, y).predict_proba(X[:1])
+    expected = theirs(alpha=50).fit(X, y).predict_proba(X[:1])
     assert_allclose(model.set_params(alpha=50).fit(X, y).predict_proba(X[:1]), expected, atol=1e-7)
     with pytest.raises(logitmill.Error, match=r"'alhpa'.*nearest names are 'alpha'"):
         model.set_params(tol=5, alhpa=1)

@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
-
-Raised = TypeVar("Raised", bound=Exception)
+from typing import Any
 
 
 class Error(ValueError):
@@ -44,7 +42,7 @@ def _join(ours: type, theirs: type) -> Any:
 _joined: Callable[[type, type], Any] = functools.cache(_join)
 
 
-def _also_theirs(kind: type[Raised]) -> type[Raised]:
+def _also_theirs[Raised: Exception](kind: type[Raised]) -> type[Raised]:
     """Where scikit-learn is in use, code that catches or filters its type of this name gets ours too."""
     theirs = getattr(sys.modules.get("sklearn.exceptions"), kind.__name__, None)
     return kind if theirs is None else _joined(kind, theirs)

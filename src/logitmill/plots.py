@@ -4,6 +4,8 @@ Those of the model take an estimator or its metrics. The others take what `evalu
 softmax they show the commonest classes, each against the rest, or the one that `label` names.
 """
 
+from __future__ import annotations  # `inspect.signature` would look for what only type checkers import.
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,13 +65,13 @@ def _outcome(metrics: Metrics, each: ClassMetrics, threshold: float | None) -> C
     return each.confusion(metrics.threshold if threshold is None else threshold)
 
 
-def _mark(ax: "Axes", x: float, y: float, outcome: Confusion) -> tuple[Any, str]:
+def _mark(ax: Axes, x: float, y: float, outcome: Confusion) -> tuple[Any, str]:
     return ax.plot(x, y, "o", color=ORANGE, markeredgecolor="white", markersize=7)[
         0
     ], f"threshold {outcome.threshold:g}"
 
 
-def roc(metrics: Metrics, ax: "Axes | None" = None, *, threshold: float | None = None, label: Any = None) -> "Axes":
+def roc(metrics: Metrics, ax: Axes | None = None, *, threshold: float | None = None, label: Any = None) -> Axes:
     """The true against the false positive rate, with the threshold marked."""
     classes, entries = _classes(metrics, label), []
     ax = prepared(ax, "false positive rate", "true positive rate")
@@ -85,8 +87,8 @@ def roc(metrics: Metrics, ax: "Axes | None" = None, *, threshold: float | None =
 
 
 def precision_recall(
-    metrics: Metrics, ax: "Axes | None" = None, *, threshold: float | None = None, label: Any = None
-) -> "Axes":
+    metrics: Metrics, ax: Axes | None = None, *, threshold: float | None = None, label: Any = None
+) -> Axes:
     """Precision against recall, with the threshold marked and the precision of chance as a line."""
     classes, entries = _classes(metrics, label), []
     ax = prepared(ax, "recall", "precision")
@@ -104,8 +106,8 @@ def precision_recall(
 
 
 def calibration(
-    metrics: Metrics, ax: "Axes | None" = None, *, bins: int = 10, strategy: str = "quantile", label: Any = None
-) -> "Axes":
+    metrics: Metrics, ax: Axes | None = None, *, bins: int = 10, strategy: str = "quantile", label: Any = None
+) -> Axes:
     """The observed rate against the mean predicted probability, in bins."""
     classes, entries, top = _classes(metrics, label), [], 1e-9
     ax = prepared(ax, "predicted probability", "observed rate")
@@ -126,8 +128,8 @@ def _probability(margin: Array) -> Array:
 
 
 def sigmoid(
-    metrics: Metrics, ax: "Axes | None" = None, *, threshold: float | None = None, bins: int = 20, label: Any = None
-) -> "Axes":
+    metrics: Metrics, ax: Axes | None = None, *, threshold: float | None = None, bins: int = 20, label: Any = None
+) -> Axes:
     """The curve from log-odds to probability, the observed rates in bins of equal weight, and the threshold."""
     classes, entries = _classes(metrics, label), []
     is_single = len(classes) == 1
@@ -155,8 +157,8 @@ def sigmoid(
 
 
 def coefficients(
-    fitted: Any, ax: "Axes | None" = None, *, most: int = 15, label: Any = None, own_units: bool = False
-) -> "Axes":
+    fitted: Any, ax: Axes | None = None, *, most: int = 15, label: Any = None, own_units: bool = False
+) -> Axes:
     """The terms that move the margin most, with 95% intervals if the model has standard errors.
 
     So that they can be compared, numbers are shown per standard deviation, unless `own_units`.
@@ -177,7 +179,7 @@ def coefficients(
     return ax
 
 
-def convergence(fitted: Any, ax: "Axes | None" = None) -> "Axes":
+def convergence(fitted: Any, ax: Axes | None = None) -> Axes:
     """At each step, the distance to the optimum. Where the solver did not estimate that, the objective."""
     record = _model(fitted).record
     steps, objective, distance = (
@@ -199,7 +201,7 @@ def convergence(fitted: Any, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _path_axes(model: Model, ax: "Axes | None", ylabel: str) -> tuple[PenaltyPath, "Axes", tuple[Any, str]]:
+def _path_axes(model: Model, ax: Axes | None, ylabel: str) -> tuple[PenaltyPath, Axes, tuple[Any, str]]:
     if (path := model.path) is None:
         raise Error("This model has no penalty path. LogisticRegressionCV makes one.")
     ax = prepared(ax, "alpha", ylabel)
@@ -211,7 +213,7 @@ def _path_axes(model: Model, ax: "Axes | None", ylabel: str) -> tuple[PenaltyPat
     return path, ax, (chosen, f"chosen: {path.alphas[path.best]:.3g}")
 
 
-def penalty_path(fitted: Any, ax: "Axes | None" = None, *, most: int = 6) -> "Axes":
+def penalty_path(fitted: Any, ax: Axes | None = None, *, most: int = 6) -> Axes:
     """Each coefficient against alpha. The `most` strongest are named, and up to 200 are drawn."""
     model = _model(fitted)
     path, ax, chosen = _path_axes(model, ax, "log-odds per level or st. dev.")
@@ -231,7 +233,7 @@ def penalty_path(fitted: Any, ax: "Axes | None" = None, *, most: int = 6) -> "Ax
     return ax
 
 
-def cross_validation(fitted: Any, ax: "Axes | None" = None) -> "Axes":
+def cross_validation(fitted: Any, ax: Axes | None = None) -> Axes:
     """The log-loss of held-out rows against alpha: the mean over the folds, and its standard error."""
     path, ax, chosen = _path_axes(_model(fitted), ax, "held-out log-loss")
     mean, folds = path.scores.mean(axis=1), path.scores.shape[1]

@@ -65,7 +65,7 @@ def _solver(given: dict[str, Any]) -> Any:
     return {"gd": GD, "sgd": SGD}[given["solver"]](**chosen) if allowed else "auto"
 
 
-def _estimator(given: dict[str, Any]) -> "LogisticRegression":
+def _estimator(given: dict[str, Any]) -> LogisticRegression:
     from logitmill import Features, LogisticRegression
 
     features = Features(

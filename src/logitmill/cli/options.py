@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 from logitmill.cli.help import CSV, RESOURCES
 from logitmill.errors import Error
-
-T = TypeVar("T")
 
 
 def option(section: str, metavar: str | None, text: str, *names: str) -> Any:
@@ -61,7 +59,7 @@ def data_source(paths: list[str], given: dict[str, Any]) -> Any:
         return csv.CSV(paths, **options) if options else paths
 
 
-def assignments(items: list[str] | None, flag: str, convert: Callable[[str], T], last: bool = True) -> dict[str, T]:
+def assignments[T](items: list[str] | None, flag: str, convert: Callable[[str], T], last: bool = True) -> dict[str, T]:
     """From NAME=VALUE. A term's name may hold an equals sign, and so may a level: `last` says which is meant."""
     result = {}
     for item in items or ():

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _MOST_NOTES = 200
 
 
-def print_model(summary: "Summary", as_json: bool, most_notes: int | None = _MOST_NOTES) -> None:
+def print_model(summary: Summary, as_json: bool, most_notes: int | None = _MOST_NOTES) -> None:
     if as_json:
         print(json.dumps(summary.to_dict()))
         return

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from distributed import KilledWorker, as_completed
 from distributed.client import ClosedClientError
@@ -22,8 +22,6 @@ from logitmill.engine.folds import Fold, merged
 from logitmill.engine.monitor import Monitor
 from logitmill.errors import Error, LogitmillWarning, warn
 from logitmill.sources.base import Source
-
-S = TypeVar("S")
 
 _ANYWHERE = "the first worker to join"  # No worker has this name, and every placement is only a preference.
 
@@ -123,7 +121,7 @@ class ClusterDataset(Dataset):
             _release(done)  # Or workers would hold sums that have been merged.
         return [sums[key] for key in tops]
 
-    def run(self, work: ShardWork[S], only: Sequence[int] | None = None) -> S | None:
+    def run[S](self, work: ShardWork[S], only: Sequence[int] | None = None) -> S | None:
         """One pass. Dask schedules it, moves the sums, and does again what a lost worker had done."""
         if only is None:
             self.begin_pass()
@@ -146,6 +144,6 @@ class ClusterDataset(Dataset):
                 _release(futures.values())
         return merged(work, map(unpack, sums))  # type: ignore[arg-type]
 
-    def fold(self, fold: Fold[S], watch: Callable[[S], None] | None = None, only: Sequence[int] | None = None) -> S:
+    def fold[S](self, fold: Fold[S], watch: Callable[[S], None] | None = None, only: Sequence[int] | None = None) -> S:
         """Each worker has its own copy of `watch`, which sees that worker's totals and its dataset."""
         return self.run(Folding(fold, watch, only), only)  # type: ignore[return-value]

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from logitmill.engine.budget import Needs
 from logitmill.engine.dataset import Dataset
 from logitmill.engine.folds import Fold, merged
 from logitmill.sources.base import Source
-
-S = TypeVar("S")
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Setup:
     share: float  # Of the rows: about the most that one worker will be given.
 
 
-class ShardWork(Protocol[S]):
+class ShardWork[S](Protocol):
     """Like a fold, but of whole shards."""
 
     def of(self, data: Dataset, number: int) -> S | None: ...
@@ -34,7 +32,7 @@ class ShardWork(Protocol[S]):
 
 
 @dataclass(frozen=True)
-class Folding(Generic[S]):
+class Folding[S]:
     fold: Fold[S]
     watch: Callable[[S], None] | None
     only: Collection[int] | None = None  # The shards that take part, if not all do.

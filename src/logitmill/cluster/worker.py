@@ -25,7 +25,7 @@ from logitmill.engine.monitor import Monitor
 from logitmill.errors import Error
 from logitmill.sources.dask_frames import at_hand
 
-SITES: weakref.WeakValueDictionary[tuple[str, str], "Site"] = weakref.WeakValueDictionary()
+SITES: weakref.WeakValueDictionary[tuple[str, str], Site] = weakref.WeakValueDictionary()
 _SITES_LOCK = threading.Lock()
 
 
@@ -126,7 +126,7 @@ def _subtree(work: ShardWork[Any], data: Dataset, span: range) -> Any:
         return merged(work, (_subtree(work, data, branch) for branch in branches(span)))  # type: ignore[arg-type]
     try:
         return work.of(data, span.start)
-    except (Error, OSError):
+    except Error, OSError:
         _check_visible(data.shards[span.start])
         raise
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -12,7 +13,7 @@ from logitmill.encoding.classes import Classes
 from logitmill.encoding.layout import Encoding
 from logitmill.encoding.levels import Coded, count_rows
 from logitmill.encoding.recipe import Roles
-from logitmill.encoding.rows import Rows, Sparse
+from logitmill.encoding.rows import Rows, Sparse, without_cached
 from logitmill.kernels import tiles
 from logitmill.kernels.columns import (
     DETAIL,
@@ -26,7 +27,6 @@ from logitmill.kernels.columns import (
     describe_all,
 )
 from logitmill.kernels.moments import GAPS
-from logitmill.lazy import lazy, without_lazy
 
 _CONSTANTS = np.array([0.0, 1.0])
 # The label, weight and offset of rows that have none.
@@ -54,9 +54,9 @@ class Batch:
     def __len__(self) -> int:
         return self.count
 
-    __getstate__ = without_lazy
+    __getstate__ = without_cached
 
-    @lazy
+    @cached_property
     def notes(self) -> dict[str, Any]:
         """What a fold may keep for its next pass. Like the addresses in `table`, it does not travel."""
         return {}
@@ -76,7 +76,7 @@ class Batch:
             return int(np.count_nonzero(codes == slot - base))
         return count_rows(codes, self.slots[base : [*self.bases, None][column + 1]] == slot)
 
-    @lazy
+    @cached_property
     def table(self) -> Array:
         """The lines that tell a kernel where everything is. They hold while this batch lives."""
         return self.table_from(describe_all(self.numbers))
@@ -96,7 +96,7 @@ class Batch:
             table[line] = codes.ctypes.data, codes.itemsize, _CODE_KINDS[codes.itemsize], base
         return table
 
-    def part(self, start: int, stop: int) -> "Batch":
+    def part(self, start: int, stop: int) -> Batch:
         """Some of the rows, without a copy. Groups are left behind."""
         sparse, stop = self.sparse, min(stop, self.count)
         if sparse is not None:
@@ -106,11 +106,11 @@ class Batch:
             )
         return self._at(slice(start, stop), stop - start, sparse)
 
-    def take(self, rows: Array) -> "Batch":
+    def take(self, rows: Array) -> Batch:
         """A copy of some rows, likewise."""
         return self._at(rows, len(rows), None if self.sparse is None else self.sparse[rows])
 
-    def _at(self, rows: slice | Array, count: int, sparse: Sparse | None) -> "Batch":
+    def _at(self, rows: slice | Array, count: int, sparse: Sparse | None) -> Batch:
         vectors = {name: getattr(self, name) for name in ("label", "weight", "offset", "fold", "trials")}
         cut: dict[str, Any] = {name: values[rows] for name, values in vectors.items() if values is not None}
         numbers, codes = ([array[rows] for array in arrays] for arrays in (self.numbers, self.codes))
@@ -152,7 +152,7 @@ class Binder:
         if not (may_keep and self._slot_bytes(rows) < len(rows) * len(blocks)):
             return [block.encode(rows) for block in blocks], bases, None
         codes, lookups = zip(*(block.own_codes(rows) for block in blocks), strict=True)
-        slots = [np.arange(1 + encoding.n_dense), *map(np.add, lookups, bases)]
+        slots = [np.arange(1 + encoding.n_dense), *map(np.add, lookups, bases, strict=True)]
         return list(codes), list(accumulate(map(len, slots[:-1]))), np.concatenate(slots)
 
     def __call__(self, rows: Rows, moments: Array | None = None) -> Batch:

@@ -5,6 +5,7 @@ either a term or held at zero (a reference level, or the stand-in for unseen lev
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -23,7 +24,6 @@ from logitmill.encoding.recipe import Input
 from logitmill.encoding.rows import Rows
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS, MEAN
-from logitmill.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Numbers:
     input: Input
     moments: Array  # [positions, 6]
 
-    @lazy
+    @cached_property
     def gappy(self) -> Array:
         return self.moments[:, GAPS].nonzero()[0]
 
@@ -95,7 +95,7 @@ class Category(Levels):
     keys: Keys  # Every level seen: those with codes of their own, in order, then the pooled ones.
     pooled_weights: Array  # If there are any, the last code before the unseen one is theirs.
 
-    @lazy
+    @cached_property
     def _index(self) -> KeyIndex:
         return KeyIndex(self.keys)
 

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from logitmill.encoding.recipe import Roles
 from logitmill.encoding.rows import Labels, Rows
 from logitmill.errors import Error, listed, warn
 from logitmill.kernels.columns import Array
-from logitmill.lazy import lazy
 
 _STRAY_SHARE = 1e-3  # A third class with fewer of the rows than this, or one row, may be a slip.
 _NULL_SPELLINGS = ("", "?", "na", "n/a", "nan", "null")
@@ -33,11 +33,11 @@ class Classes:
     def outputs(self) -> int:
         return 1 if len(self.values) == 2 else len(self.values)
 
-    @lazy
+    @cached_property
     def total_weight(self) -> float:
         return float((self.weights * self.factors).sum())
 
-    def extended(self, later: "Classes") -> "Classes":
+    def extended(self, later: Classes) -> Classes:
         """With the counts of more rows of the same classes."""
         return replace(self, rows=self.rows + later.rows, weights=self.weights + later.weights, factors=later.factors)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -12,7 +13,6 @@ from logitmill.encoding.levels import Keys
 from logitmill.encoding.recipe import Input, Recipe, Roles
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import GAPS, HIGHEST, LOWEST, MEAN, PRESENT
-from logitmill.lazy import lazy
 
 BLOCK_TYPES: dict[str, type] = {
     "number": Numbers,
@@ -43,28 +43,28 @@ class Encoding:
     def recipe(self, roles: Roles) -> Recipe:
         return Recipe(tuple(block.input for block in self.blocks), roles, self.missing)
 
-    def part(self, blocks: Sequence[Block]) -> "Encoding":
+    def part(self, blocks: Sequence[Block]) -> Encoding:
         """Of some of its blocks."""
         numbers = [k for block in blocks for k in self._number_spans.get(block.input.name, ())]
         return replace(self, blocks=tuple(blocks), centres=self.centres[numbers], widths=self.widths[numbers])
 
-    def part_of(self, coef: Array, part: "Encoding") -> Array:
+    def part_of(self, coef: Array, part: Encoding) -> Array:
         """Coefficients, [outputs, slots], in the slots of a part. The intercept comes along."""
         return np.concatenate([coef[:, :1], *(coef[:, self.spans[name]] for name in part.spans)], axis=1)
 
-    @lazy
+    @cached_property
     def _number_spans(self) -> dict[str, range]:
         ends = accumulate((len(block.moments) for block in self.sections[0]), initial=0)
         return {block.input.name: range(*span) for block, span in zip(self.sections[0], pairwise(ends), strict=True)}
 
-    @lazy
+    @cached_property
     def sections(self) -> tuple[list[Numbers], list[Levels], list[Slopes | SparseNumbers]]:
         sections: tuple[list[Any], list[Any], list[Any]] = [], [], []
         for block in self.blocks:
             sections[_section(block)].append(block)
         return sections
 
-    @lazy
+    @cached_property
     def spans(self) -> dict[str, slice]:
         """Each block's slots, by the name of its input."""
         spans, start = {}, 1
@@ -73,23 +73,23 @@ class Encoding:
                 spans[block.input.name] = slice(start, start := start + block.size)
         return spans
 
-    @lazy
+    @cached_property
     def n_slots(self) -> int:
         return 1 + sum(block.size for block in self.blocks)
 
-    @lazy
+    @cached_property
     def n_dense(self) -> int:
         return len(self.dense_sources[0])
 
-    @lazy
+    @cached_property
     def number_moments(self) -> Array:
         return np.concatenate([np.empty((0, 6)), *(block.moments for block in self.sections[0])])
 
-    @lazy
+    @cached_property
     def has_gaps(self) -> bool:
         return bool(np.count_nonzero(self.number_moments[:, GAPS]))
 
-    @lazy
+    @cached_property
     def dense_sources(self) -> tuple[Array, Array]:
         """For each dense slot: which number it reads, and whether it is that number's indicator."""
         count = len(self.number_moments)
@@ -102,7 +102,7 @@ class Encoding:
             start += len(block.moments)
         return np.array(numbers), np.array(indicators)
 
-    @lazy
+    @cached_property
     def _dense_statistics(self) -> Array:
         numbers, is_indicator = self.dense_sources
         moments = self.number_moments.take(numbers, 0).T
@@ -115,7 +115,7 @@ class Encoding:
             dense[3, is_indicator] = 1
         return dense
 
-    @lazy
+    @cached_property
     def statistics(self) -> Array:
         """[4, slots]: each slot's weighted mean, variance, lowest and highest value in training.
 
@@ -146,7 +146,7 @@ class Encoding:
             variance[span] = np.maximum(squares - mean[span] ** 2, 0)
         return out
 
-    @lazy
+    @cached_property
     def is_level(self) -> Array:
         slots = np.arange(self.n_slots) - 1 - self.n_dense
         return np.asarray((slots >= 0) & (slots < sum(block.size for block in self.sections[1])))
@@ -159,7 +159,7 @@ class Encoding:
         ]
         return np.asarray(np.concatenate(parts) / self.weight if parts else [])
 
-    @lazy
+    @cached_property
     def frame(self) -> Array:
         """What kernels need to know of each dense slot: its centre, its fill and its spread."""
         numbers, is_indicator = self.dense_sources
@@ -173,13 +173,13 @@ class Encoding:
             np.minimum(spread, widths, out=spread, where=widths > 0)
         return np.array([centres, mean, spread + (spread == 0)])
 
-    @lazy
+    @cached_property
     def slot_centres(self) -> Array:
         centres = np.zeros(self.n_slots)
         centres[1 : 1 + self.n_dense] = self.frame[0]
         return centres
 
-    @lazy
+    @cached_property
     def term_slots(self) -> Array:
         """The slot of each term, in the order of the data's columns."""
         if len(self.sections[0]) == len(self.blocks):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from logitmill.encoding import arrow
 from logitmill.kernels.codes import add_weights, find_keys, hash_keys, translate
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import NO_WEIGHTS
-from logitmill.lazy import lazy
 
 # UTF-8 never holds these bytes, so no text is taken for one of them, and they sort last.
 POOLED, MISSING, CROSS = b"\xfd", b"\xfe", b"\xff"
@@ -74,7 +74,7 @@ class Keys:
         return cls(starts, text.copy() if copies or not text.flags.writeable else text)
 
     @classmethod
-    def concat(cls, parts: Sequence["Keys"]) -> Self:
+    def concat(cls, parts: Sequence[Keys]) -> Self:
         lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
         return cls(np.cumsum(lengths), np.concatenate([part.data for part in parts]))
 
@@ -114,7 +114,7 @@ class Coded:
     keys: Keys
 
     @classmethod
-    def from_arrow(cls, column: pa.Array, lasts: bool = True) -> "Coded":
+    def from_arrow(cls, column: pa.Array, lasts: bool = True) -> Coded:
         """Unless it `lasts`, it is not worth narrowing the codes, nor freeing Arrow's buffers."""
         if pa.types.is_null(column.type):
             return cls(np.zeros(len(column), np.uint8), Keys.of([MISSING]))
@@ -134,7 +134,7 @@ class Coded:
         return cls(codes, keys).trimmed() if len(keys) > len(codes) else cls(codes, keys)
 
     @classmethod
-    def concat(cls, parts: Sequence["Coded"]) -> Self:
+    def concat(cls, parts: Sequence[Coded]) -> Self:
         """The result may hold a key twice."""
         bases = np.cumsum([0, *(len(part.keys) for part in parts)], dtype=np.int32)
         codes = np.concatenate([part.codes + base for part, base in zip(parts, bases, strict=False)])
@@ -144,7 +144,7 @@ class Coded:
     def nbytes(self) -> int:
         return self.codes.nbytes + self.keys.nbytes
 
-    def trimmed(self) -> "Coded":
+    def trimmed(self) -> Coded:
         is_used = np.zeros(len(self.keys), bool)
         is_used[self.codes] = True
         used = np.flatnonzero(is_used)
@@ -154,10 +154,10 @@ class Coded:
         numbers[used] = np.arange(len(used))
         return Coded(numbers[self.codes], self.keys.take(used))
 
-    def __getitem__(self, rows: Array) -> "Coded":
+    def __getitem__(self, rows: Array) -> Coded:
         return Coded(self.codes[rows], self.keys).trimmed()
 
-    def cross(self, other: "Coded") -> "Coded":
+    def cross(self, other: Coded) -> Coded:
         import pyarrow.compute as pc
 
         cells = arrow.from_numpy(self.codes.astype(np.int64) * len(other.keys) + other.codes).dictionary_encode()
@@ -224,7 +224,7 @@ class Tally:
         first, second = weigh(column.codes, len(column.keys), weight, sides).reshape(-1, 2).T
         return cls(column.keys, first + second, first - second)
 
-    def absorb(self, other: "Tally", sign: int = 1) -> None:
+    def absorb(self, other: Tally, sign: int = 1) -> None:
         """`sign` is -1 if the other's sides are the other way round."""
         vars(self).pop("byte_order", None)
         index = self._indexed()
@@ -248,7 +248,7 @@ class Tally:
             self.keys = self._index.keys
         return self._index
 
-    @lazy
+    @cached_property
     def byte_order(self) -> Array:
         import pyarrow.compute as pc
 

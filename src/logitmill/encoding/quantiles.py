@@ -42,7 +42,7 @@ class Histogram:
                 return cls(values[firsts], np.add.reduceat(weights, firsts), lost_bits)
             lost_bits += 2
 
-    def merged(self, other: "Histogram") -> Self:
+    def merged(self, other: Histogram) -> Self:
         values, weights = np.append(self.values, other.values), np.append(self.weights, other.weights)
         return self.of(values, weights, max(self.lost_bits, other.lost_bits))
 

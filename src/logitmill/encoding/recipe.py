@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -10,7 +11,6 @@ import pyarrow as pa
 from logitmill.encoding import arrow
 from logitmill.encoding.features import MAX_TERMS, Features
 from logitmill.errors import Error, no_such_column
-from logitmill.lazy import lazy
 
 MATRIX = ""  # The one column of a NumPy or SciPy matrix. Its terms are x0, x1 and so on.
 SPARSE_MATRIX = pa.map_(pa.int32(), pa.float64())  # Stands for a SciPy matrix in a schema.
@@ -71,15 +71,15 @@ class Recipe:
     roles: Roles
     missing: str = "mean"
 
-    @lazy
+    @cached_property
     def has_levels(self) -> bool:
         return any(not given.is_dense for given in self.inputs)
 
-    @lazy
+    @cached_property
     def dense_terms(self) -> int:
         return sum(given.size for given in self.inputs if given.is_dense)
 
-    @lazy
+    @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*(name for given in self.inputs for name in given.columns), *self.roles.columns]))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from logitmill.encoding.levels import Coded, Tally
 from logitmill.kernels.columns import Array, describe_all
 from logitmill.kernels.moments import take_rows
 from logitmill.kernels.simd import LANES
-from logitmill.lazy import lazy, without_lazy
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,19 @@ class Chunk:
     def where(self, row: int) -> str:
         return self.locate(int(self.positions[row]))
 
-    def take(self, rows: Array) -> "Chunk":
+    def take(self, rows: Array) -> Chunk:
         indices = arrow.from_numpy(rows)
         columns = {
             name: column[rows] if hasattr(column, "shape") else column.take(indices)
             for name, column in self.columns.items()
         }
         return Chunk(columns, positions_at(self.positions, rows), self.locate)
+
+
+def without_cached(instance: Any) -> dict[str, Any]:
+    """The state to pickle, if what is worked out cannot travel, as addresses cannot."""
+    kind, state = type(instance), vars(instance)
+    return {name: state[name] for name in state if not isinstance(getattr(kind, name, None), cached_property)}
 
 
 def slope_tally_names(name: str) -> list[str]:
@@ -62,7 +68,7 @@ class Sparse:
         return cls(starts, columns, np.ascontiguousarray(matrix.data, np.float64))
 
     @classmethod
-    def concat(cls, parts: Sequence["Sparse"]) -> Self:
+    def concat(cls, parts: Sequence[Sparse]) -> Self:
         starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
         return cls(starts, np.concatenate([p.columns for p in parts]), np.concatenate([p.values for p in parts]))
 
@@ -87,7 +93,7 @@ class Labels:
     values: list[Any]
 
     @classmethod
-    def concat(cls, parts: Sequence["Labels"]) -> Self:
+    def concat(cls, parts: Sequence[Labels]) -> Self:
         numbers = {value: i for i, value in enumerate(dict.fromkeys(v for part in parts for v in part.values))}
         lookups = [np.array([numbers[value] for value in part.values], np.int32) for part in parts]
         return cls(np.concatenate([to[part.codes] for to, part in zip(lookups, parts, strict=True)]), list(numbers))
@@ -96,7 +102,7 @@ class Labels:
     def nbytes(self) -> int:
         return self.codes.nbytes
 
-    def __getitem__(self, rows: Array) -> "Labels":
+    def __getitem__(self, rows: Array) -> Labels:
         return Labels(self.codes[rows], self.values)
 
 
@@ -120,9 +126,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.positions)
 
-    __getstate__ = without_lazy
+    __getstate__ = without_cached
 
-    @lazy
+    @cached_property
     def lines(self) -> Array:
         """Where kernels find the numbers."""
         return describe_all(self.numbers)
@@ -149,14 +155,14 @@ class Rows:
         take_rows(self.lines, rows, np.empty(LANES), out)
         return out.astype(kinds.pop(), copy=False).T if narrow and len(kinds) == 1 else out.T
 
-    def whole(self) -> "Rows":
+    def whole(self) -> Rows:
         """`take` of every row, without a copy if the numbers are one column-major matrix already."""
         every, (first, *others) = np.arange(len(self)), self.numbers or [np.empty(0)]
         if others or first.ndim < 2 or not first.flags.f_contiguous:
             return self.take(every)
         return replace(self, positions=positions_at(self.positions, every))
 
-    def take(self, rows: Array, factor: Array | None = None) -> "Rows":
+    def take(self, rows: Array, factor: Array | None = None) -> Rows:
         """A copy of some rows, with their weights multiplied by `factor`."""
         taken = _combine([self], lambda parts: parts[0][rows])
         if factor is not None:
@@ -164,7 +170,7 @@ class Rows:
         return Rows(positions_at(self.positions, rows), [self.matrix(rows)], **taken)
 
     @staticmethod
-    def concat(pieces: Sequence["Rows"]) -> "Rows":
+    def concat(pieces: Sequence[Rows]) -> Rows:
         """Join the results of `take`."""
         if len(pieces) == 1:
             return pieces[0]

@@ -44,7 +44,7 @@ class Needs:
     fixed: int = 0
     per_thread: int = 0
 
-    def __add__(self, other: "Needs") -> "Needs":
+    def __add__(self, other: Needs) -> Needs:
         return Needs(self.fixed + other.fixed, self.per_thread + other.per_thread)
 
 

@@ -4,9 +4,9 @@ import heapq
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,15 +19,11 @@ from logitmill.engine.folds import Fold, by_shard, merged
 from logitmill.engine.monitor import Monitor
 from logitmill.engine.store import Entry, Store
 from logitmill.engine.threads import Check, Crew, in_order
-from logitmill.lazy import lazy
 from logitmill.sources.base import FRUGAL_POOL, MIB, Bands, Reading, Shard, Source
 from logitmill.sources.blocks import recycling
 from logitmill.sources.desks import Desks
 from logitmill.sources.shelves import Price
 from logitmill.sources.spool import Filed
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 SCAN_DEPTH = 4  # Results that a reader may hold while it waits for its turn.
 _ROOM_TO_SPARE, _ROOM_TO_WEAVE = 1024 * MIB, 256 * MIB
@@ -177,7 +173,7 @@ class Dataset:
     def _bound(self, item: Any) -> Any:
         return self.binder(item) if self.binder is not None and isinstance(item, Rows) and len(item) else item
 
-    @lazy
+    @cached_property
     def _weaving(self) -> Ceiling:
         """Bounds what is freed but not handed back, where the strips cannot reuse it."""
         return Ceiling(_ROOM_TO_WEAVE)
@@ -243,15 +239,15 @@ class Dataset:
             del item
             self.monitor.advance(count)
 
-    def _fold_entry(self, fold: Fold[S], number: int, entry: Entry, _: Check) -> list[tuple[int, S | None]]:
+    def _fold_entry[S](self, fold: Fold[S], number: int, entry: Entry, _: Check) -> list[tuple[int, S | None]]:
         item = self.load(entry)
         self.monitor.advance(len(item))
         return [(number, fold.of(item) if len(item) else None)]
 
-    def _fold_shard(self, fold: Fold[S], number: int, watch: Any, check: Check) -> list[tuple[int, S | None]]:
+    def _fold_shard[S](self, fold: Fold[S], number: int, watch: Any, check: Check) -> list[tuple[int, S | None]]:
         return [(number, merged(fold, map(fold.of, self.items(number, check)), watch))]
 
-    def fold(self, fold: Fold[S], watch: Callable[[S], None] | None = None, only: Sequence[int] | None = None) -> S:
+    def fold[S](self, fold: Fold[S], watch: Callable[[S], None] | None = None, only: Sequence[int] | None = None) -> S:
         """`watch` sees the running totals, and may reserve more memory for them. None if there are no rows.
 
         With `only`, it is over those shards, and is not a pass.
@@ -272,9 +268,7 @@ class Dataset:
             in_turn = heapq.merge(done.items(), parts, key=itemgetter(0)) if done else parts
             return merged(fold, by_shard(fold, in_turn), watch)  # type: ignore[return-value]
 
-    def _fold_shards(
-        self, fold: Fold[S], watch: Any, numbers: list[int]
-    ) -> Generator[tuple[int, S | None], None, None]:
+    def _fold_shards[S](self, fold: Fold[S], watch: Any, numbers: list[int]) -> Generator[tuple[int, S | None]]:
         threads = self._threads
         tasks: list[Callable[[Check], list[tuple[int, S | None]]]] = []
         for left, number in zip(range(len(numbers), 0, -1), numbers, strict=True):
@@ -285,9 +279,9 @@ class Dataset:
                 tasks.append(partial(self._fold_shard, fold, number, watch))
         return in_order(tasks, threads, ahead=threads // 2 * 2, helps=True, crew=self._crew)
 
-    def scan(
+    def scan[T](
         self, function: Callable[[Any], T], order: Sequence[int] | None = None, reads_ahead: bool = True
-    ) -> Generator[T, None, None]:
+    ) -> Generator[T]:
         """`function` of each batch, in order. With `reads_ahead` it runs on the threads, ahead of the caller."""
         self.begin_pass()
         numbers = range(len(self.shards)) if order is None else order

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from logitmill.encoding.batch import Batch
 from logitmill.engine.threads import in_order
 from logitmill.sources.base import MIB
 
-S = TypeVar("S")
 
-
-class Fold(Protocol[S]):
+class Fold[S](Protocol):
     """A sum over batches. Batches merge in order within a shard, and then shards do, whatever the threads."""
 
     def of(self, batch: Any) -> S: ...
@@ -21,7 +19,7 @@ class Fold(Protocol[S]):
         """May change `left` and return it."""
 
 
-def by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:
+def by_shard[S](fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S | None]:
     """From parts that have their shard's number, in order, to one for each shard."""
     current, total = 0, None
     for number, part in parts:
@@ -33,7 +31,7 @@ def by_shard(fold: Fold[S], parts: Iterable[tuple[int, S | None]]) -> Iterator[S
     yield total
 
 
-def merged(fold: Fold[S], parts: Iterable[S | None], watch: Callable[[S], None] | None = None) -> S | None:
+def merged[S](fold: Fold[S], parts: Iterable[S | None], watch: Callable[[S], None] | None = None) -> S | None:
     total = None
     for part in parts:
         if part is not None:
@@ -51,7 +49,7 @@ class Held:
         self.batches, self.threads = batches, threads
         self.rows = sum(map(len, batches))
 
-    def fold(self, fold: Fold[S]) -> S:
+    def fold[S](self, fold: Fold[S]) -> S:
         tasks = [partial(lambda batch, _: [fold.of(batch)], batch) for batch in self.batches]
         is_worth_threads = sum(batch.nbytes for batch in self.batches) > MIB
         with closing(in_order(tasks, self.threads if is_worth_threads else 1, helps=True)) as parts:

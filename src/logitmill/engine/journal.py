@@ -12,7 +12,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from logitmill.archive import NewerVersionError, read_archive, write_archive
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.outputs import atomic
-
-T = TypeVar("T")
 
 _KIND, VERSION = "logitmill checkpoint", 1
 _MANIFEST, _PROGRESS, _RECORDS = "manifest.zip", "progress.zip", "record-*.zip"
@@ -53,7 +51,7 @@ class Journal:
 
     start: Array | None = None  # The coefficients that an earlier journal had got to.
 
-    def remember(
+    def remember[T](
         self, question: Callable[[], Iterable[Any]], compute: Callable[[], T], types: Iterable[type] = ()
     ) -> T:
         """The next result: from the record if that answers the same question, and otherwise computed.
@@ -62,7 +60,7 @@ class Journal:
         """
         return compute()
 
-    def settle(self, name: str, choice: T) -> T:
+    def settle[T](self, name: str, choice: T) -> T:
         """A choice that depends on the memory at hand, made once for all runs."""
         return self.remember(lambda: [name], lambda: choice)
 
@@ -135,7 +133,7 @@ class FolderJournal(Journal):
         with atomic(self._folder / name) as file:
             write_archive(file, _KIND, VERSION, content)
 
-    def remember(
+    def remember[T](
         self, question: Callable[[], Iterable[Any]], compute: Callable[[], T], types: Iterable[type] = ()
     ) -> T:
         name, key = f"record-{self._next:06}.zip", digest([self._identity, *question()])

@@ -57,7 +57,7 @@ class Stream:
         """The `first` shards may be in memory, and then leave it to the others."""
         self._data, self._binder, self._first = data, binder, first
 
-    def shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round, None, None]:
+    def shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round]:
         others = [number for number in random.permutation(len(self._data.shards)).tolist() if number not in self._first]
         scan = self._data.scan(lambda rows: [self._binder(rows)] if len(rows) else [], self._first + others)
         with closing(scan):
@@ -84,13 +84,13 @@ class Mixer:
         held_all, window = journal.settle("shuffle", (holds_all, most))
         self._holds_all, self._window = holds_all and held_all, min(window, most)
 
-    def in_order(self) -> Generator[Round, None, None]:
+    def in_order(self) -> Generator[Round]:
         with closing(self._data.scan(lambda batch: batch, reads_ahead=self._holds_all)) as batches:
             for batch in batches:
                 yield [batch], np.array([[0, 0, len(batch)]])
                 del batch
 
-    def shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round, None, None]:
+    def shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round]:
         for window in self._windows(random):
             yield from _shuffled_runs(window, run_length, random)
             del window

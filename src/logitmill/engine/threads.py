@@ -5,13 +5,13 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-T = TypeVar("T")
 Check = Callable[[], None]
-Task = Callable[[Check], Iterable[T]]  # It calls its argument often, and that raises once the run has ended.
+type Task[T] = Callable[[Check], Iterable[T]]  # It calls its argument often, and that raises once the run has ended.
 
 _DONE, _NOT_YET = object(), object()
 
@@ -70,14 +70,14 @@ class Crew:
                 thread.join()
 
 
-def in_order(
+def in_order[T](
     tasks: Sequence[Task[T]],
     threads: int,
     depth: int = 1,
     ahead: int = 0,
     helps: bool = False,
     crew: Crew | None = None,
-) -> Generator[T, None, None]:
+) -> Generator[T]:
     """Each task's results in turn. A task holds up to `depth` of them, and `ahead` tasks may wait, finished.
 
     If the caller `helps`, it is one of the threads, which suits tasks of one result that is quick to take.
@@ -159,6 +159,8 @@ def in_order(
                 yield item
             del item
     finally:
+        with suppress(RuntimeError):  # In Python 3.14, an interrupt as `with` begins leaves the lock held.
+            lock.release()
         with lock:
             is_over = True
             changed.notify_all()
@@ -168,7 +170,7 @@ def in_order(
             workers.dismiss()
 
 
-def side_by_side(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
+def side_by_side[T](function: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
     """`function` of each item. All results are kept, so a slow item holds up no other."""
     tasks = [partial(lambda item, _: [function(item)], item) for item in items]
     return list(in_order(tasks, threads, ahead=len(tasks) if threads > 1 else 0, helps=True))

@@ -27,7 +27,7 @@ def _metadata(cls: type, method: str) -> list[str]:
 
 
 def _request_setter(method: str) -> Callable[..., Any]:
-    def set_request(self: "Conventions", **requests: bool | str | None) -> "Conventions":
+    def set_request(self: Conventions, **requests: bool | str | None) -> Conventions:
         return self._request(method, requests)
 
     set_request.__name__ = f"set_{method}_request"

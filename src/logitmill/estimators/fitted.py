@@ -1,8 +1,11 @@
 """What a fitted estimator offers: its attributes, predictions, summary and exports."""
 
+from __future__ import annotations  # `inspect.signature` would look for what only type checkers import.
+
 import html
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +17,6 @@ from logitmill.engine.machine import thread_count
 from logitmill.errors import Error, not_fitted
 from logitmill.estimators.conventions import Conventions
 from logitmill.kernels.columns import Array
-from logitmill.lazy import lazy
 from logitmill.model import file as model_file
 from logitmill.model.parts import Model
 from logitmill.objective.sums import row_values
@@ -151,8 +153,8 @@ class Fitted(Conventions):
             raise AttributeError("The model was fitted on data without column names, so it has no feature_names_in_.")
         return np.array(columns, object)
 
-    @lazy
-    def _single_rows(self) -> "SingleRows":
+    @cached_property
+    def _single_rows(self) -> SingleRows:
         from logitmill.estimators.single_row import SingleRows
 
         return SingleRows(self._fitted, resolve_limit(self.memory_limit))
@@ -236,7 +238,7 @@ class Fitted(Conventions):
         reasons = checked_count("reasons", reasons)
         return predict_to(self._fitted, X, path, keep, reasons, offset, threshold, self._job_resources)
 
-    def summary(self, *, base: Any = None, level: float = 0.95) -> "Summary":
+    def summary(self, *, base: Any = None, level: float = 0.95) -> Summary:
         """The coefficients and how the fit went. It prints well, and `.table` is a pyarrow table.
 
         Args:
@@ -249,7 +251,7 @@ class Fitted(Conventions):
 
     def evaluate(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None, filter: Any = None
-    ) -> "Metrics":
+    ) -> Metrics:
         """Streamed, weighted metrics on labelled data: `.log_loss`, `.auc` and the rest."""
         from logitmill.metrics import evaluate
 

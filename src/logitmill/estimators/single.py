@@ -31,7 +31,7 @@ class LogisticRegression(Fitted):
         sum_i weight_i * logloss_i + alpha * (l1_ratio * |b|_1 + (1 - l1_ratio) / 2 * |b|^2)
 
     Args:
-        alpha: The strength of the penalty: scikit-learn's 1 / C. 0 is maximum likelihood.
+        alpha: The strength of the penalty: scikit-learn's alpha, or 1 / C. 0 is maximum likelihood.
         l1_ratio: 0 is ridge, 1 is the lasso.
         fit_intercept: Whether the model has an intercept.
         class_weight: None, "balanced", or a mapping from label to weight.

@@ -25,7 +25,7 @@ _PYTHON_NUMBERS = frozenset({float, int, bool})
 _BYTES_PER_TERM, _BYTES_PER_OUTPUT = 600, 64  # Of Python objects, while a scorer is built.
 
 
-def row_scorer(model: Model, memory_limit: int) -> "RowScorer | None":
+def row_scorer(model: Model, memory_limit: int) -> RowScorer | None:
     """None if the model has no description, or one too large for the limit."""
     encoding = model.encoding
     pooled = sum(len(block.pooled_weights) for block in encoding.blocks if isinstance(block, Category))
@@ -80,8 +80,8 @@ class _Numbers:
                 values[j] = self._centres[j]
         elif not kinds <= _PYTHON_NUMBERS:  # NumPy's float32 would stay float32.
             values = list(map(float, values))
-        centred = list(map(sub, values, self._centres))
-        return [[intercept + sum(map(mul, centred, coef)) for intercept, coef in self._outputs], *effects]
+        centred = list(map(sub, values, self._centres, strict=False))
+        return [[intercept + sum(map(mul, centred, coef, strict=False)) for intercept, coef in self._outputs], *effects]
 
 
 class _Feature:
@@ -147,7 +147,7 @@ class _Sparse(_Feature):
         values = list(map(as_number, as_vector(row[self._feature["columns"][0]], len(coef))))
         if any(map(isnan, values)):
             raise Unhandled
-        return [sum(map(mul, values, own)) for own in zip(*coef, strict=True)]
+        return [sum(map(mul, values, own, strict=False)) for own in zip(*coef, strict=True)]
 
 
 _KINDS = {"category": _Category, "slope": _Slope, "hashed": _Hashed, "binned": _Binned, "sparse": _Sparse}
@@ -191,7 +191,7 @@ class RowScorer:
                 effects.append(feature.effect(row, surprises))
             if offset is not None or self._offset:
                 effects.append([self._offset_of(row, offset)] * len(effects[0]))
-        except (Unhandled, KeyError, UnicodeEncodeError, OverflowError):
+        except Unhandled, KeyError, UnicodeEncodeError, OverflowError:
             return None
         if surprises:
             warn_of_surprises(Counter(sorted(surprises)))

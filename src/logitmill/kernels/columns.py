@@ -6,7 +6,7 @@ every mix of types, for Arrow's buffers and for NumPy arrays in either order.
 
 import ctypes
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ from logitmill.kernels.simd import (
     store,
 )
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 # The fields of a line. DETAIL is a number's treatment of NaN, or the first slot of a code.
 ADDRESS, STRIDE, KIND, DETAIL = range(4)

@@ -6,13 +6,11 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 from numba.core import caching, codegen, compiler
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # No fastmath: the vector code fixes its own order of summation, and NaN checks stay.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
@@ -88,7 +86,7 @@ class _RoutineCompiler(compiler.Compiler):  # type: ignore[misc]
 ROUTINE_OPTIONS = {"no_cpython_wrapper": True, "pipeline_class": _RoutineCompiler, **_OPTIONS}
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls, at its first use, and keep the result on disk."""
     compiled = numba.njit(**_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in every process.
@@ -96,12 +94,12 @@ def kernel(function: F) -> F:
     return cast(F, compiled)
 
 
-def routine(function: F) -> F:
+def routine[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels call."""
     return cast(F, numba.njit(**ROUTINE_OPTIONS)(function))
 
 
-def inlined(function: F) -> F:
+def inlined[F: Callable[..., Any]](function: F) -> F:
     """A routine that becomes part of its caller's loop."""
     return cast(F, numba.njit(forceinline=True, **ROUTINE_OPTIONS)(function))
 

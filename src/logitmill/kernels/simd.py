@@ -7,7 +7,7 @@ one order on every run. LLVM splits a vector into as many registers as the proce
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -17,8 +17,8 @@ from numba.extending import models, overload, register_model
 
 from logitmill.kernels.compiling import ROUTINE_OPTIONS, primitive
 
-Vector: TypeAlias = Any
-Pointer: TypeAlias = Any
+type Vector = Any
+type Pointer = Any
 
 LANES = 8
 HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())  # Only the speed depends on it.

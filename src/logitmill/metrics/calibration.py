@@ -23,7 +23,7 @@ class Calibration:
     observed: Array  # The share that is of the class.
 
     @classmethod
-    def of(cls, thresholds: Array, sums: Array, bins: int, strategy: str) -> "Calibration":
+    def of(cls, thresholds: Array, sums: Array, bins: int, strategy: str) -> Calibration:
         """Join the spans, which end at the thresholds, into bins."""
         if not isinstance(bins, Integral) or not 1 <= bins <= _MOST_BINS:
             raise Error(f"bins must be a whole number from 1 to {_MOST_BINS:,}, not {bins!r}.")

@@ -27,12 +27,12 @@ class Cells:
     positive_above: Array
 
     @classmethod
-    def joined(cls, parts: Sequence["Cells"]) -> "Cells":
+    def joined(cls, parts: Sequence[Cells]) -> Cells:
         cells = cls(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
         return cells[np.argsort(cells.low, kind="stable")]
 
     def __len__(self) -> int:
         return len(self.low)
 
-    def __getitem__(self, chosen: Array) -> "Cells":
+    def __getitem__(self, chosen: Array) -> Cells:
         return Cells(*(values[chosen] for values in vars(self).values()))

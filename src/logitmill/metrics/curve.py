@@ -62,7 +62,7 @@ class Curve:
     true_positive: Array
 
     @classmethod
-    def through(cls, cells: Cells, thresholds: Array) -> "Curve":
+    def through(cls, cells: Cells, thresholds: Array) -> Curve:
         """From cells that hold all rows, and that straddle none of the thresholds."""
         thresholds = np.append(-1.0, thresholds)
         next_cell = np.searchsorted(cells.high, thresholds, "right")
@@ -71,7 +71,7 @@ class Curve:
         negative, positive = higher.negative_above + higher.negative, higher.positive_above + higher.positive
         return cls(thresholds, np.append(negative, none), np.append(positive, none))
 
-    def with_cells(self, cells: Cells) -> "Curve":
+    def with_cells(self, cells: Cells) -> Curve:
         """With a point just below each cell, and one at its top."""
 
         def extended(known: Array, below: Array, top: Array) -> Array:

@@ -47,14 +47,14 @@ class Grid:
     cells: slice
 
     @classmethod
-    def cutting(cls, low: Array, high: Array, parts: Array, first_cell: int) -> "Grid":
+    def cutting(cls, low: Array, high: Array, parts: Array, first_cell: int) -> Grid:
         """Spans run from `low` to `high`, both included."""
         spans = np.column_stack([low.view(np.int64), high.view(np.int64), first_cell + np.cumsum(parts) - parts, parts])
         guide = np.searchsorted(high, np.arange(GUIDES + 2) / GUIDES)
         return cls(spans, guide, slice(first_cell, first_cell + int(parts.sum())))
 
     @classmethod
-    def covering(cls, thresholds: Array, base_rate: float, cells: int, first_cell: int) -> "Grid":
+    def covering(cls, thresholds: Array, base_rate: float, cells: int, first_cell: int) -> Grid:
         """A span up to each threshold. Cells are finest near the base rate, where the classes overlap most."""
         centre = log_odds(np.clip(np.array(base_rate), 1e-12, 1 - 1e-12))
         shares = np.diff(np.arctan((log_odds(thresholds) - centre) / _TYPICAL_SPREAD), prepend=-np.pi / 2) / np.pi
@@ -93,7 +93,7 @@ class Histogram:
     waiting: list[Array] = field(default_factory=list)
     _table: Array | None = None
 
-    def merge(self, other: "Histogram") -> "Histogram":
+    def merge(self, other: Histogram) -> Histogram:
         if self._table is None:
             self._table = other._table
         elif other._table is not None:

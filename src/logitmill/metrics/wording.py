@@ -22,11 +22,11 @@ def amount(weight: float) -> str:
     return f"{weight:,.0f}" if 1000 <= weight < 1e15 else f"{weight:.4g}"
 
 
-def label_name(metrics: "Metrics") -> str:
+def label_name(metrics: Metrics) -> str:
     return metrics.roles["label"] or "y"
 
 
-def facts(metrics: "Metrics") -> Table:
+def facts(metrics: Metrics) -> Table:
     reasons = zip(metrics.left_out, ("with no label", "with no weight", "with a missing number"), strict=True)
     left_out = "".join(f", {count:,} left out {reason}" for count, reason in reasons if count)
     table = [["data", metrics.source], ["rows", f"{metrics.rows:,} used{left_out}"]]
@@ -41,7 +41,7 @@ def facts(metrics: "Metrics") -> Table:
     return [*table, ["positive class", f"{label_name(metrics)} = {own.label}, {rates}"]]
 
 
-def scores(metrics: "Metrics", digits: int) -> Table:
+def scores(metrics: Metrics, digits: int) -> Table:
     """Each metric's name, value and a note."""
     of_rank = "" if metrics.is_binary else "mean over classes"
     rate = f"{number(metrics.of_class().observed_rate)} by chance" if metrics.is_binary else of_rank
@@ -57,13 +57,13 @@ def scores(metrics: "Metrics", digits: int) -> Table:
     return [[name, number(value, digits), note] for name, value, note in table]
 
 
-def confusion_matrix(metrics: "Metrics") -> Table:
+def confusion_matrix(metrics: Metrics) -> Table:
     names = [str(value) for value in metrics.classes]
     rows = [[name, *map(amount, row)] for name, row in zip(names, metrics.confusion_matrix, strict=True)]
     return [["actual \\ predicted", *names], *rows]
 
 
-def at_thresholds(metrics: "Metrics", thresholds: list[float]) -> Table:
+def at_thresholds(metrics: Metrics, thresholds: list[float]) -> Table:
     table = [["threshold", "flagged", "precision", "recall", "F1"]]
     for each in map(metrics.confusion, thresholds):
         flagged = (each.true_positive + each.false_positive) / metrics.weight
@@ -71,7 +71,7 @@ def at_thresholds(metrics: "Metrics", thresholds: list[float]) -> Table:
     return table
 
 
-def per_class(metrics: "Metrics") -> Table:
+def per_class(metrics: Metrics) -> Table:
     table = [["class", "share", "AUC", "avg. precision", "KS", "Brier", "precision", "recall"]]
     for label, each in metrics.per_class.items():
         outcome = metrics.confusion(label=label)
@@ -80,14 +80,14 @@ def per_class(metrics: "Metrics") -> Table:
     return table
 
 
-def calibration(metrics: "Metrics") -> Table:
+def calibration(metrics: Metrics) -> Table:
     bins = metrics.calibration(strategy="quantile")
     rows = zip(bins.low, bins.high, bins.weight / metrics.weight, bins.predicted, bins.observed, strict=True)
     table = [[f"{low:.8g} to {high:.8g}", *map(number, values)] for low, high, *values in rows]
     return [["probability", "share", "predicted", "observed"], *table]
 
 
-def as_text(metrics: "Metrics") -> str:
+def as_text(metrics: Metrics) -> str:
     parts = [columns(facts(metrics), left=2), columns(scores(metrics, 6), left=3)]
     if len(metrics.classes) <= WIDEST_MATRIX:
         parts.append(columns(confusion_matrix(metrics)))

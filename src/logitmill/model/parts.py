@@ -1,6 +1,7 @@
 """A fitted model, which never changes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from logitmill.encoding.classes import Classes
 from logitmill.encoding.layout import Encoding
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import PRESENT
-from logitmill.lazy import lazy
 from logitmill.model.statistics import Likelihood, Uncertainty
 from logitmill.objective.problem import Problem
 
@@ -66,7 +66,7 @@ class Model:
     uncertainty: Uncertainty | None = None
 
     @classmethod
-    def of(cls, problem: Problem, coef: Array, record: Record, likelihood: Likelihood | None = None) -> "Model":
+    def of(cls, problem: Problem, coef: Array, record: Record, likelihood: Likelihood | None = None) -> Model:
         """Gives each unseen level its effect: none under a penalty, and otherwise its column's mean."""
         encoding, coef = problem.encoding, coef + 0.0
         for block in encoding.blocks:
@@ -75,7 +75,7 @@ class Model:
                 coef[:, span.stop - 1] = coef[:, span.start : span.stop - 1] @ block.weights / block.weights.sum()
         return cls(encoding, problem.classes, coef, np.asarray(problem.free.any(axis=0)), record, None, likelihood)
 
-    @lazy
+    @cached_property
     def own_coef(self) -> Array:
         return self.encoding.to_own_units(self.coef)
 
@@ -89,6 +89,6 @@ class Model:
                 types[numbers[0]] = "null"
         return types
 
-    @lazy
+    @cached_property
     def terms(self) -> list[str]:
         return self.encoding.term_names()

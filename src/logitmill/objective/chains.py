@@ -25,7 +25,7 @@ class Chains:
     spans: list[slice]
 
     @classmethod
-    def of(cls, links: list[Link], encoding: Encoding, sample: list[Batch]) -> "Chains | None":
+    def of(cls, links: list[Link], encoding: Encoding, sample: list[Batch]) -> Chains | None:
         """The links that few rows break, if there are enough of them to pay."""
         spans = [encoding.spans[block.input.name] for block in encoding.sections[1]]
         every = [(link.child, link.parent, link.parents.astype(np.int32)) for link in links]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from logitmill.encoding.layout import Encoding
 from logitmill.errors import Error, listed, nearest
 from logitmill.kernels.columns import Array
 from logitmill.kernels.tiles import SPREAD
-from logitmill.lazy import lazy
 
 OUTLYING = 100  # Spreads.
 
@@ -32,26 +32,26 @@ class Problem:
     share: float = 1.0  # Roughly, their share of the weight.
     typical_offset: float = 0.0
 
-    @lazy
+    @cached_property
     def weight(self) -> float:
         return self.classes.total_weight * self.share
 
-    @lazy
+    @cached_property
     def free(self) -> Array:
         return np.asarray(self.lower < self.upper)
 
-    @lazy
+    @cached_property
     def has_kinks(self) -> bool:
         """Whether any coefficient can come to rest against a bound, or at zero."""
         is_bounded = np.isfinite(self.lower) | np.isfinite(self.upper)
         return bool(np.count_nonzero(self.free & (is_bounded | (self.l1 > 0))))
 
-    @lazy
+    @cached_property
     def unpenalized(self) -> Array:
         """The free slots that no penalty holds back, the intercept among them."""
         return np.asarray(self.free.any(axis=0) & (self.l1 == 0) & (self.l2 == 0))
 
-    @lazy
+    @cached_property
     def shiftable(self) -> Array:
         """The slots where adding one number to every class's coefficient changes nothing."""
         if len(self.lower) == 1:
@@ -59,13 +59,13 @@ class Problem:
         is_open = np.isinf(self.lower).all(axis=0) & np.isinf(self.upper).all(axis=0)
         return np.asarray(self.unpenalized & is_open)
 
-    @lazy
+    @cached_property
     def _ranges(self) -> Array:
         _, _, lowest, highest = self.encoding.statistics
         centres = self.encoding.slot_centres
         return np.asarray(np.maximum(highest - centres, centres - lowest))
 
-    @lazy
+    @cached_property
     def reach(self) -> Array:
         """The most that a unit change of each coefficient moves a margin."""
         reach, encoding = self._ranges.copy(), self.encoding
@@ -75,18 +75,18 @@ class Problem:
                 reach[encoding.spans[block.input.name]] = np.sqrt(block.sums[2] * lightness)
         return reach
 
-    @lazy
+    @cached_property
     def typical_sizes(self) -> Array:
         """How far a unit of each coefficient moves the margins that it bears on, outliers aside."""
         sizes = self._ranges.copy()
         sizes[1 : 1 + self.encoding.n_dense] = self.encoding.frame[SPREAD]
         return sizes
 
-    @lazy
+    @cached_property
     def has_outliers(self) -> bool:
         return bool(np.count_nonzero(self.reach > OUTLYING * self.typical_sizes))
 
-    @lazy
+    @cached_property
     def null_loss(self) -> float:
         """The loss of a model with only an intercept."""
         weights, total = (self.classes.weights * self.classes.factors).tolist(), self.classes.total_weight
@@ -115,13 +115,13 @@ class Problem:
             coef[:, 0] = odds[1] - odds[0] - self.typical_offset if len(coef) == 1 else odds - odds.mean()
         return self.clipped(coef)
 
-    def holding(self, slots: Array) -> "Problem":
+    def holding(self, slots: Array) -> Problem:
         """The same problem with some slots held at zero."""
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[:, slots] = upper[:, slots] = 0
         return replace(self, lower=lower, upper=upper)
 
-    def scaled(self, factor: float) -> "Problem":
+    def scaled(self, factor: float) -> Problem:
         return replace(self, l2=self.l2 * factor, l1=self.l1 * factor)
 
 

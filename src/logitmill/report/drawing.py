@@ -19,7 +19,7 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_POINTS = 600
 
 
-def prepared(ax: "Axes | None", xlabel: str, ylabel: str) -> "Axes":
+def prepared(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     """The given axes, or those of a new figure."""
     if ax is None:
         try:
@@ -41,7 +41,7 @@ def shortened(text: object, most: int = 24) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
 
 
-def legend(ax: "Axes", entries: Sequence[tuple[Any, str]], place: Any = "best", columns: int = 1) -> None:
+def legend(ax: Axes, entries: Sequence[tuple[Any, str]], place: Any = "best", columns: int = 1) -> None:
     """Labels go in afterwards, as matplotlib would hide one that begins with an underscore."""
     if entries:
         box = ax.legend(

@@ -7,6 +7,7 @@ cannot be added by itself is a smaller model, which comes last and takes that su
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,6 @@ from logitmill.kernels.columns import Array, scratch
 from logitmill.kernels.scores import add_levels, add_numbers
 from logitmill.kernels.simd import LANES
 from logitmill.kernels.tiles import CENTRE, FILL
-from logitmill.lazy import lazy
 from logitmill.scoring.encoder import Encoded, Encoder, Scoring, Surprises
 
 _FEWEST_ROWS, _MOST_ROWS = 30_000, 1 << 20  # In a row group. A column must be worth a call, and margins stay in cache.
@@ -52,7 +52,7 @@ class BandEncoder:
     def last(self) -> list[str]:
         return list(dict.fromkeys([*self.rest.recipe.columns, *self.rest.keep]))
 
-    @lazy
+    @cached_property
     def terms(self) -> dict[str, Array]:
         """What `add_numbers` takes for each column. One that had gaps has an indicator in its next slot."""
         terms, coef, frame = {}, self.coef, self.encoding.frame

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +31,6 @@ from logitmill.scoring.encoder import Encoded, Encoder, Scoring, Surprises, warn
 from logitmill.sources.inputs import check_kinds, opened, preparer, swapped_dates, wanted_by
 from logitmill.sources.memory import as_matrix
 from logitmill.sources.opening import is_matrix
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -142,7 +140,7 @@ def applying(
     return encoded(model.encoding, classes, X, roles, resources, needs, column_types=types, **options)
 
 
-def scan(data: Dataset, function: Callable[[Encoded], T]) -> Generator[T, None, None]:
+def scan[T](data: Dataset, function: Callable[[Encoded], T]) -> Generator[T]:
     """`function` of each batch in order, and afterwards the warnings about all of them."""
     surprises, lock = Surprises(), threading.Lock()
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from logitmill.kernels.columns import Array
 from logitmill.kernels.quadratic import DAMPING, factorize, minimize_quadratic, substitute
 from logitmill.kernels.tiles import SPREAD
-from logitmill.lazy import lazy
 from logitmill.objective.problem import OUTLYING, Problem
 from logitmill.objective.sums import Sums
 from logitmill.solvers.curvature import NO_HESSIAN, Curvature, Gathering, Step
@@ -145,7 +145,7 @@ class DenseCurvature(Curvature):
         rounding = _SLOPE_ROUNDING * (math.sqrt(self.problem.null_loss) + math.sqrt(abs(flat @ direction)))
         return bool((unexplained > rounding * np.sqrt(self._matrix.diagonal()[lost])).any())
 
-    @lazy
+    @cached_property
     def _suits_single(self) -> bool:
         encoding = self.problem.encoding
         is_dense = encoding.n_slots == 1 + encoding.n_dense

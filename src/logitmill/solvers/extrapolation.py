@@ -6,11 +6,11 @@ Around that point the loss is its quadratic plus a small remainder, and a sample
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from logitmill.kernels.columns import Array
-from logitmill.lazy import lazy
 from logitmill.objective.problem import Problem
 from logitmill.objective.sums import Sums
 from logitmill.solvers.curvature import Curvature
@@ -32,12 +32,12 @@ class Reach:
     hessian: Array
     goal: Goal
 
-    @lazy
+    @cached_property
     def _factor(self) -> Factor:
         ridge = np.diag(np.tile(self.problem.l2, len(self.problem.lower)))
         return Factor(self.hessian + ridge, np.flatnonzero(identified(self.problem)))
 
-    @lazy
+    @cached_property
     def _standard_errors(self) -> Array:
         return np.sqrt([self._factor.solve(unit)[j] for j, unit in enumerate(np.eye(len(self.hessian)))])
 

@@ -36,7 +36,7 @@ class Outcome:
     status: Status
 
 
-Solver = Generator[Any, Any, None]
+Solver = Generator[Any, Any]
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class _Column:
     all_passed_on: float  # and its sum.
 
     @classmethod
-    def of(cls, curvature: Array, penalty: Array, scale: Array, free: Array) -> "_Column":
+    def of(cls, curvature: Array, penalty: Array, scale: Array, free: Array) -> _Column:
         penalty = np.where(free, np.maximum(penalty, _FLOOR * scale), _RIGID * (scale + 1))
         inverse = 1 / (curvature + penalty + 1e-100)
         share = curvature * inverse

@@ -39,7 +39,7 @@ class Wanted(NamedTuple):
     threads: int = 1
     client: Any = None  # With one, the data must be where its workers can read it.
 
-    def within(self, memory: int, threads: int, filter: Any, client: Any = None) -> "Wanted":
+    def within(self, memory: int, threads: int, filter: Any, client: Any = None) -> Wanted:
         return self._replace(memory=memory, threads=threads, filter=filter, client=client)
 
 

@@ -31,7 +31,7 @@ ROOMY_MEMORY = 512 * 2**20
 _THREAD_MEMORY = 16  # times the bytes of a piece
 _COLUMN_MEMORY = 2**17  # for each thread: DuckDB keeps 2,048 values for every step of an expression
 _EXTENSIONS = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".test", ".train")
-_idle: list["DuckDBPyConnection"] = []  # Starting one takes longer than reading a small file.
+_idle: list[DuckDBPyConnection] = []  # Starting one takes longer than reading a small file.
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _are_texts(values: object) -> bool:
 def _is_encoding(name: str) -> bool:
     try:
         io.TextIOWrapper(io.BytesIO(), codecs.lookup(name).name)
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         return False
     return True
 
@@ -164,7 +164,7 @@ def _threads_within(memory: int, width: int, piece: int) -> int:
 
 
 @contextmanager
-def _connection(keep: bool = False) -> Iterator["DuckDBPyConnection"]:
+def _connection(keep: bool = False) -> Iterator[DuckDBPyConnection]:
     """One that no other thread is using. If kept, it waits for the next file."""
     import duckdb
 

@@ -46,7 +46,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Sniffer:
-    database: "DuckDBPyConnection"
+    database: DuckDBPyConnection
     sample: Path  # Where the file's first lines are put, for DuckDB to read.
     shown: str
     spelling: Spelling

@@ -49,7 +49,7 @@ def quoted_value(delimiter: str | None) -> re.Pattern[str]:
     return re.compile(rf'(?:^|(?<=[{re.escape(delimiter or SEPARATORS)}])) ?"[^"]*(?:""[^"]*)*("?)')
 
 
-def plain_lines(path: str, shown: str, delimiter: str | None) -> Generator[str, None, None]:
+def plain_lines(path: str, shown: str, delimiter: str | None) -> Generator[str]:
     """The lines with one kind of end, joined where a quote spans them, and empty if of only spaces or separators."""
     quoted, blank = quoted_value(delimiter), " \t\n" + (delimiter or SEPARATORS)
     with open(path, encoding="utf-8-sig") as file:

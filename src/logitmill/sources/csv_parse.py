@@ -69,7 +69,7 @@ class _Misjudged(Exception):
 
 @dataclass
 class Parse:
-    database: "DuckDBPyConnection"
+    database: DuckDBPyConnection
     path: str
     shown: str
     layout: Layout

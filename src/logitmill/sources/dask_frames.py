@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +69,7 @@ def at_hand(table: pa.Table) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class _Partition:
-    source: "SpreadFrame"
+    source: SpreadFrame
     number: int
     span: range
     batch_rows: int
@@ -122,7 +123,7 @@ class SpreadFrame(Source):
                 future.release()
 
     def shards(self, batch_rows: int) -> list[Shard]:
-        spans = map(range, self._starts, self._starts[1:])
+        spans = starmap(range, pairwise(self._starts))
         return [_Partition(self, number, span, batch_rows) for number, span in enumerate(spans)]
 
     def fingerprint(self) -> list[Any]:

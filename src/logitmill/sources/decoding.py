@@ -96,7 +96,7 @@ def read_in_turn(
     reading: Reading,
     parallel: bool = False,
     unwatched: int = 4,
-) -> Generator[Columns, None, None]:
+) -> Generator[Columns]:
     """Each group of leaves, whole. Memory is looked at after every `unwatched` groups."""
     file, is_short_of_memory = piece.file, reading.is_tight or piece.size.stored > 2 * reading.memory
     mapping_if_safe: AbstractContextManager[mmap.mmap | None] = nullcontext()

@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
 
 from logitmill.errors import Error, listed, nearest
-
-T = TypeVar("T")
 
 RETRY_DELAYS = (0.2, 0.5, 1.5, 4.0)  # Seconds, for a remote fault that may pass.
 _URI = re.compile(r"[a-zA-Z][\w+.-]+://")
@@ -59,7 +57,7 @@ def may_pass(filesystem: Any, error: Exception) -> bool:
     )
 
 
-def retrying(filesystem: Any, action: Callable[[], T]) -> T:
+def retrying[T](filesystem: Any, action: Callable[[], T]) -> T:
     for delay in RETRY_DELAYS:
         try:
             return action()

@@ -52,7 +52,7 @@ class RowFilter:
     takes_codes: bool  # Whether it works on text as chunks hold it, in dictionaries. Few of Arrow's functions do.
 
     @classmethod
-    def checked(cls, expression: Any, schema: Mapping[str, pa.DataType]) -> "RowFilter":
+    def checked(cls, expression: Any, schema: Mapping[str, pa.DataType]) -> RowFilter:
         import pyarrow.compute as pc
 
         if not isinstance(expression, pc.Expression):
@@ -97,5 +97,5 @@ class RowFilter:
             if _ADMITS_NAN.search(str(self.expression)) and any(map(pa.types.is_floating, schema.types)):
                 return None
             return [group.id for group in fragment.subset(self.expression, schema).row_groups]
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError:
             return None

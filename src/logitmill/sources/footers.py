@@ -47,7 +47,7 @@ class Size(NamedTuple):
     pages: int  # The buffers of all columns, if they are open at once,
     widest: int  # and those of one column.
 
-    def joined(self, other: "Size") -> "Size":
+    def joined(self, other: Size) -> Size:
         sums = (a + b for a, b in zip(self[:5], other[:5], strict=True))
         return Size(*sums, max(self.pages, other.pages), max(self.widest, other.widest))  # type: ignore[call-arg]
 

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import islice
 from typing import Any
 
@@ -15,7 +15,6 @@ import pyarrow as pa
 from logitmill.encoding import arrow
 from logitmill.encoding.rows import Chunk
 from logitmill.errors import Error
-from logitmill.lazy import lazy
 from logitmill.sources import partitions, types
 from logitmill.sources.base import MIB, Bands, Costs, Locator, Reading, even_step
 from logitmill.sources.blocks import HELPER_BYTES
@@ -73,11 +72,11 @@ class ParquetShard:
     def rows(self) -> int:
         return sum(piece.size.rows for piece in self.pieces)
 
-    @lazy
+    @cached_property
     def _size(self) -> Size:
         return reduce(Size.joined, (piece.size for piece in self.pieces))
 
-    @lazy
+    @cached_property
     def _unlike_schema(self) -> dict[Layout, dict[str, pa.DataType]]:
         """The columns that may need converting. Among many small files, a look at every column costs much."""
         plain = {name for name, kind in self.schema.items() if arrow.is_number(kind)}
@@ -164,7 +163,7 @@ class ParquetShard:
 
     def _read_bands(
         self, reading: Reading, options: dict[str, Any], first: list[str], last: list[str]
-    ) -> Generator[Chunk, None, None]:
+    ) -> Generator[Chunk]:
         """The `first` columns a few at a time, each with all its rows. Then the `last`, in the usual batches."""
         (piece,), step = self.pieces, even_step(self.rows, self.batch_rows)
         layout, unlike = piece.layout, self._unlike_schema[piece.layout]

@@ -6,13 +6,12 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 
 from logitmill.sources.blocks import new_block
 
-T = TypeVar("T")
 _ALIGNMENT = 64
 _SKIM_BYTES = 1 << 20
 
@@ -36,7 +35,7 @@ def _rebuild(block: Any, starts: list[int], sizes: list[int]) -> Any:
     return pickle.loads(header, buffers=buffers)
 
 
-def packed(item: T) -> T:
+def packed[T](item: T) -> T:
     """A copy in one block of its own. It takes just its size, and dropping it frees all of that."""
     parts, starts = _flatten(item)
     block = new_block(starts[-1])

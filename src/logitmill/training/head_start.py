@@ -8,6 +8,7 @@ class that it lacks, the gradient is dropped and nothing else is lost.
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,6 @@ from logitmill.errors import Error
 from logitmill.kernels.columns import Array
 from logitmill.kernels.moments import new_moments
 from logitmill.kernels.tiles import SPREAD
-from logitmill.lazy import lazy
 from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
 from logitmill.training.settings import Settings
 
@@ -70,7 +70,7 @@ class Guess:
     hessian: str | None = None  # Its precision, if one is to be gathered.
     thinning: int = 1
 
-    @lazy
+    @cached_property
     def _evaluation(self) -> Evaluation:
         return Evaluation([Request(self.coef, 0, self.hessian, self.thinning)], self.binder.encoding.frame)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
-THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga")
 SOLVER_ADVICE = "write solver='auto', or leave it out: it finds the optimum that they all aim for"
 
 _FIXED_ADVICE = {

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any
 
 from logitmill.cluster.connection import dataset_on
 from logitmill.encoding.batch import Binder
@@ -24,7 +24,6 @@ from logitmill.engine.mixing import Mixer, window_bytes
 from logitmill.engine.monitor import monitoring
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
-from logitmill.lazy import lazy
 from logitmill.objective.chains import ChainedEvaluation, Chains
 from logitmill.objective.epoch import Epoch
 from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
@@ -48,8 +47,6 @@ from logitmill.training.learning import (
 )
 from logitmill.training.settings import Settings
 
-S = TypeVar("S")
-
 _PASSES_TO_WEAVE = 12  # By then the copy has paid for itself.
 _BYTES_TO_WEAVE = 16 << 20  # Less stays in the processor's cache.
 _BYTES_TO_SHELVE = 256 << 20  # Less is decoded into memory that the allocators have at hand.
@@ -67,11 +64,11 @@ class Session:
     members: Array = field(default_factory=lambda: NOTHING)  # [splits, folds], in cross-validation.
     chains: Chains | None = None
 
-    @lazy
+    @cached_property
     def sample(self) -> Held:
         return self.held(self.learned.sample)
 
-    @lazy
+    @cached_property
     def _mixer(self) -> Mixer:
         batches = self.sample.batches
         return Mixer(self.data, sum(batch.nbytes for batch in batches) / self.sample.rows, self.journal)
@@ -113,7 +110,7 @@ class Session:
         """Note a solver's step in the checkpoint."""
         self.journal.note_progress(lambda: self.learned.encoding.to_own_units(coef))
 
-    def fold(self, fold: Fold[S], question: Callable[[], list[Any]]) -> S:
+    def fold[S](self, fold: Fold[S], question: Callable[[], list[Any]]) -> S:
         """One pass, or its result from the checkpoint. That must be made of arrays, lists and tuples."""
         return self.journal.remember(lambda: [type(fold).__name__, *question()], lambda: self.data.fold(fold))
 

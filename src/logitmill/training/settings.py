@@ -72,7 +72,7 @@ def _bounds(bounds: Any) -> dict[str, tuple[float, float]]:
             low, high = (
                 float(open_end if end is None else end) for end, open_end in zip(ends, ("-inf", "inf"), strict=True)
             )
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise Error(f"The bounds of {name!r} must be (low, high), with None for no bound, not {ends!r}.") from None
         if not (low <= high and low < math.inf and high > -math.inf):
             raise Error(f"The bounds of {name!r} cross: no number is at least {low:g} and at most {high:g}.")
@@ -173,7 +173,7 @@ class Settings:
             )
 
     @classmethod
-    def checked(cls, given: Mapping[str, Any]) -> "Settings":
+    def checked(cls, given: Mapping[str, Any]) -> Settings:
         max_iter, features = given["max_iter"], given["features"]
         if not isinstance(given["checkpoint"], str | os.PathLike | None):
             raise Error(f"checkpoint must be the path of a folder, not {given['checkpoint']!r}.")

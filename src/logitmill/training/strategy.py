@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from logitmill.engine.budget import Needs
 from logitmill.engine.folds import Held
 from logitmill.engine.mixing import window_bytes
 from logitmill.kernels.columns import Array
-from logitmill.lazy import lazy
 from logitmill.objective.chains import MOST_STRAYS, Chains
 from logitmill.objective.nesting import Link, Strays, Vote, nesting_pairs, usual_parents
 from logitmill.objective.problem import Problem
@@ -113,7 +112,7 @@ class Strategy:
     def dense_gram(self) -> Array | None:
         return self.sample_gram(dense_only=True) if self._has_block else None
 
-    @lazy
+    @cached_property
     def links(self) -> list[Link]:
         """Finding them takes two passes. Later passes then make use of them, where they can."""
         session = self.session
@@ -189,7 +188,7 @@ class Strategy:
         is_work_enough = rows * max(self._size, 20) ** 2 >= _LEAST_PILOT_WORK
         return self.is_dense and is_work_enough and self._least_sample <= session.learned.sample_rows <= rows / 2
 
-    @lazy
+    @cached_property
     def _stages(self) -> list[Held]:
         """Samples to fit in turn, from the smallest."""
         session = self.session
@@ -222,7 +221,7 @@ class Strategy:
             hessian = answer([Request(coef, 0, curvature.precision)])[0].hessian
         return coef, hessian
 
-    @lazy
+    @cached_property
     def _spreads(self) -> Array:
         encoding = self.session.learned.encoding
         return np.concatenate([[0], encoding.frame[2], np.ones(encoding.n_slots - 1 - encoding.n_dense)])
@@ -277,7 +276,9 @@ class Strategy:
         reach = Reach(problem.scaled(1 / share), hessian / share, self.goal)
         if self.survey_thinning > 1:
             return reach.suits_float32
-        return not self.session.settings.std_errors and reach.is_likely_from(share, self._full_sample_rows, loss / share)
+        return not self.session.settings.std_errors and reach.is_likely_from(
+            share, self._full_sample_rows, loss / share
+        )
 
     def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
         estimate = None if hessian is None else partial(_given, hessian * problem.share)
