@@ -18,15 +18,19 @@ from logitmill.kernels.columns import (
 from logitmill.kernels.compiling import inlined, kernel, routine, unspecialised
 from logitmill.kernels.simd import (
     LANES,
+    REGISTER_BYTES,
     Pointer,
+    Vector,
     fma,
     if_equal,
     if_less,
     least,
     load,
+    load_register,
     pointer,
     prefetch,
     row,
+    size_of,
     splat,
     total,
 )
@@ -70,30 +74,46 @@ def merge_moments(into: Array, other: Array) -> None:
 
 
 @inlined
-def _add_tile(values: Pointer, weight: Pointer, plain: bool, count: int, moments: Pointer) -> bool:
-    """With `plain`, assume unit weights and no NaN, and return False if there was one."""
-    shift = moments[MEAN]
-    present = gaps = first = second = splat(0.0)
-    lowest, highest = splat(moments[LOWEST]), splat(moments[HIGHEST])
-    for i in range(0, count, LANES):
+def _add_sums(moments: Pointer, mass: float, net: float, squares: float, lowest: Vector, highest: Vector) -> None:
+    """Of some values, less the mean so far."""
+    moments[LOWEST], moments[HIGHEST] = (
+        min(moments[LOWEST], least(lowest)),
+        max(moments[HIGHEST], -least(0.0 - highest)),
+    )
+    _combine(moments, mass, moments[MEAN] + net / mass, max(squares - net * net / mass, 0.0))
+
+
+@inlined
+def _add_plain_tile(values: Pointer, count: int, moments: Pointer) -> bool:
+    """With unit weights, unless there is a NaN. Two vectors go side by side, so that no sum waits for itself."""
+    shift, nets, squares = moments[MEAN], (splat(0.0), splat(0.0)), (splat(0.0), splat(0.0))
+    lowest = highest = load_register(values, 0)
+    for i in range(0, count, 2 * LANES):
         prefetch(values, i + TILE)
-        x = load(values, i)
+        for k in range(0, 2 * LANES, REGISTER_BYTES // size_of(values)):
+            x = load_register(values, i + k)
+            lowest, highest = if_less(x, lowest, x, lowest), if_less(highest, x, x, highest)
+        a, b = load(values, i) - shift, load(values, i + LANES) - shift
+        nets, squares = (nets[0] + a, nets[1] + b), (fma(a, a, squares[0]), fma(b, b, squares[1]))
+    net = total(nets[0] + nets[1])
+    if net == net:
+        _add_sums(moments, count, net, total(squares[0] + squares[1]), lowest, highest)
+    return bool(net == net)
+
+
+@inlined
+def _add_tile(values: Pointer, weight: Pointer, count: int, moments: Pointer) -> None:
+    shift, lowest, highest = moments[MEAN], splat(math.inf), splat(-math.inf)
+    present = gaps = nets = squares = splat(0.0)
+    for i in range(0, count, LANES):
+        x, w = load(values, i), load(weight, i)
         lowest, highest = if_less(x, lowest, x, lowest), if_less(highest, x, x, highest)
-        centred = weighted = x - shift
-        if not plain:
-            w = load(weight, i)
-            present = present + if_equal(x, x, w, 0.0)
-            gaps = gaps + if_equal(x, x, 0.0, if_less(0.0, w, 1.0, 0.0))
-            centred = if_equal(x, x, centred, 0.0)
-            weighted = centred * w
-        first, second = first + weighted, fma(centred, weighted, second)
-    mass, net = count if plain else total(present), total(first)
-    if plain and net != net:
-        return False
-    moments[LOWEST], moments[HIGHEST] = least(lowest), -least(0.0 - highest)
+        present = present + if_equal(x, x, w, 0.0)
+        gaps = gaps + if_equal(x, x, 0.0, if_less(0.0, w, 1.0, 0.0))
+        centred = if_equal(x, x, x - shift, 0.0)
+        nets, squares = nets + centred * w, fma(centred, centred * w, squares)
     moments[GAPS] += total(gaps)
-    _combine(moments, mass, shift + net / mass, max(total(second) - net * net / mass, 0.0))
-    return True
+    _add_sums(moments, total(present), total(nets), total(squares), lowest, highest)
 
 
 @kernel
@@ -115,10 +135,10 @@ def add_moments(lines: Array, first: int, stop: int, weights: Array, scratch: Ar
             weight[i] = 0.0
         for j in range(len(lines)):
             line, moments = row(lines, j), row(out, j)
-            plain = count == padded and not len(weights) and not moments[GAPS]
+            plain = count % (2 * LANES) == 0 and not len(weights) and not moments[GAPS]
             if plain and moments[PRESENT] and is_packed(line, FLOAT32, 4):
                 in_place = pointer(line[ADDRESS] + start * line[STRIDE], np.float32)
-                if _add_tile(in_place, weight, True, count, moments):
+                if _add_plain_tile(in_place, count, moments):
                     continue
             read_numbers(line, start, count, 0.0, 0.0, values)
             for i in range(count, padded):
@@ -127,8 +147,8 @@ def add_moments(lines: Array, first: int, stop: int, weights: Array, scratch: Ar
                 if values[i] == values[i]:
                     moments[MEAN] = values[i]
                     break
-            if not (plain and _add_tile(values, weight, True, count, moments)):
-                _add_tile(values, weight, False, count, moments)
+            if not (plain and _add_plain_tile(values, count, moments)):
+                _add_tile(values, weight, count, moments)
 
 
 @kernel
