@@ -1,5 +1,6 @@
 """Files are read in place only while nobody can cut them short."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -20,10 +21,20 @@ from tests.reference import draw, fitted
 def path(tmp_path):
     X, y = draw(400_000, 4)
     pq.write_table(pa.table([*X.T, y], list("abcdy")), path := str(tmp_path / "t.parquet"), row_group_size=200_000)
-    with mapped(path, 0) as mapping:
-        if mapping is None:
-            pytest.skip("this file system grants no lease")
+    try:
+        with open(path) as file:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except AttributeError, OSError:
+        pytest.skip("this file system grants no lease")
     return path
+
+
+def test_only_a_file_that_is_in_memory_is_mapped(path):
+    with mapped(path, 5000) as mapping:
+        assert mapping[:4] == b"PAR1"
+    os.truncate(path, 1 << 30)  # Nothing has read the hole.
+    with mapped(path, 1 << 29) as mapping:
+        assert mapping is None
 
 
 def test_a_writer_waits_until_the_mapping_is_done_with(path):

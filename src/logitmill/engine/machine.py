@@ -95,7 +95,7 @@ def thread_count(n_jobs: Any) -> int:
         raise Error(f"n_jobs must be a number of threads, or None or -1 for every core, not {n_jobs!r}.")
     if n_jobs is not None and int(n_jobs) > 0:
         return int(n_jobs)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     return max(int(min(cores, _core_quota())) + 1 + int(n_jobs or -1), 1)
 
 

@@ -4,6 +4,7 @@ A process that touches a mapping is killed if the file has been cut short, or if
 mapped only while a lease makes writers wait, and only if a probe finds it in memory already.
 """
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -11,6 +12,9 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+import numpy as np
+
+_LIBC = ctypes.CDLL(None)
 _TRIALS = 3  # Of each way. The first reads touch new memory, so it is the median that counts.
 _TURNS_TO_RETRY = 12
 
@@ -40,12 +44,20 @@ def mapped(path: str, offset: int) -> Iterator[mmap.mmap | None]:
         mapping = None
         with suppress(AttributeError, OSError, ValueError):
             stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
-            os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT)
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # News of a writer. The default signal would kill.
             fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             stack.callback(_end_lease, descriptor)
             mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+            mapping = mapping if _is_in_memory(mapping, offset) else None
         yield mapping
+
+
+def _is_in_memory(mapping: mmap.mmap, offset: int) -> bool:
+    """A read with RWF_NOWAIT would tell too, but conda's builds of Python lack that."""
+    page = np.frombuffer(mapping, np.uint8).ctypes.data + offset - offset % mmap.PAGESIZE
+    answer = ctypes.c_ubyte()
+    _LIBC.mincore(ctypes.c_void_p(page), ctypes.c_size_t(1), ctypes.byref(answer))
+    return bool(answer.value & 1)
 
 
 def _end_lease(descriptor: int) -> None:
