@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import time
@@ -96,3 +97,18 @@ def test_a_checkpoint_of_format_1_gives_a_later_release_its_start(t8, tmp_path):
     shutil.copytree(Path(__file__).parent / "fixtures" / "checkpoint-1", tmp_path / "old")
     model = LogisticRegression(max_iter=1, checkpoint=tmp_path / "old").fit(t8, "y")
     assert [model.intercept_[0], model.coef_[0, 0]] == pytest.approx(T8_RIDGE, abs=1e-9)
+
+
+def test_a_limit_too_small_to_resume_in_is_refused_with_the_smallest_that_is_not(tmp_path):
+    path = write(make_table(120_000, 300), tmp_path / "wide.parquet", row_group_size=20_000, use_dictionary=False)
+
+    def fit(mebibytes):
+        return LogisticRegression(memory_limit=f"{mebibytes}MiB", checkpoint=tmp_path / "run").fit(path, "y")
+
+    expected = bits(fit(1000))
+    with pytest.raises(Error, match="301 coefficients") as refusal:
+        fit(70)
+    enough = int(re.search(r"about (\d+)MiB", str(refusal.value))[1])
+    with pytest.raises(Error, match="too small"):
+        fit(int(0.95 * enough))
+    assert bits(fit(enough)) == expected

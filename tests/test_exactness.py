@@ -221,3 +221,35 @@ def test_thousands_of_levels_without_a_penalty_some_of_them_pure():
     limit = LogisticRegression(alpha=0).fit(table.filter(is_mixed), y[is_mixed])
     assert model.objective_ * len(y) == pytest.approx(limit.objective_ * is_mixed.sum(), rel=1e-8)
     assert model.n_passes_ < 150
+
+
+def awkward_rows(seed):
+    """Few rows for their columns, so that the fit goes on with an old Hessian."""
+    random = np.random.default_rng(seed)
+    columns = int(random.choice([10, 30, 100, 150, 300, 500]))
+    rows = min(int(max(random.choice([1.3e6, 4e6, 1.5e7]) / columns, random.choice([15, 60]) * columns)), 400_000)
+    X = random.standard_normal((columns, rows), "f4")
+    match random.choice(["plain", "factors", "heavy rows", "skewed", "flags", "drift", "bursts"]):
+        case "factors":
+            X += random.standard_normal((columns, 4), "f4") @ random.standard_normal((4, rows), "f4")
+        case "heavy rows":
+            X /= np.sqrt(random.chisquare(3, rows) / 3).astype("f4")
+        case "skewed":
+            X = np.exp(X)
+        case "flags":
+            X[: columns // 2] = random.random((columns // 2, rows)) < np.geomspace([0.3], 30 / rows, columns // 2)
+        case "drift":
+            X *= np.linspace(0.2, 3, rows, dtype="f4")
+        case "bursts":
+            X[:3] *= np.where(random.random(rows) < 0.01, 30, 1).astype("f4")
+    margins = random.normal(size=columns).astype("f4") @ X
+    margins = (margins - margins.mean()) / margins.std() * random.choice([0.1, 0.9, 2, 4]) - random.choice([0, 0, 3, 5])
+    y, kind = (random.logistic(size=rows) < margins).astype(float), random.choice(6)
+    uneven = np.where(random.random(rows) < 0.05, 1, 0.01), np.exp(1.5 * random.normal(size=rows))
+    return X.T, y, [None, None, *uneven, np.full(rows, 0.01), random.exponential(50, rows)][kind]
+
+
+@pytest.mark.parametrize("seed", [2, 66, 189, 228, 285, 573, 617])
+def test_one_lucky_step_on_an_old_hessian_does_not_end_the_fit(seed):
+    X, y, weight = awkward_rows(seed)
+    check_exact(X, y, weight=weight)

@@ -142,7 +142,7 @@ def test_a_grid_search_on_worker_processes_matches_theirs():
     alphas, options = np.array([0.1, 10, 1000]), {"scoring": "neg_log_loss", "cv": 3, "error_score": "raise"}
     ours, expected = (make_pipeline(StandardScaler(), last) for last in (LogisticRegression(), theirs()))
     ours = GridSearchCV(ours, {"logisticregression__alpha": alphas}, n_jobs=2, **options).fit(X, y)
-    expected = GridSearchCV(expected, {"logisticregression__C": 1 / alphas}, **options).fit(X, y)
+    expected = GridSearchCV(expected, {"logisticregression__alpha": alphas}, **options).fit(X, y)
     assert_allclose(ours.cv_results_["mean_test_score"], expected.cv_results_["mean_test_score"], rtol=1e-6)
     assert_allclose(ours.predict_proba(X), expected.predict_proba(X), atol=1e-6)
     assert "LogisticRegression" in estimator_html_repr(ours)

@@ -1,9 +1,11 @@
 """Curvature as a full matrix: from a sample at first, and from all rows when that pays."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -80,7 +82,7 @@ class DenseCurvature(Curvature):
         self._asked: Gathering = NO_HESSIAN
         self._is_thinned = self._is_best = self._is_damped = self._has_moved = False
         self._age, self._least_pivot, self._has_gaps, self._inflation = 0, 0.0, False, 1.0
-        self._contractions = math.nan, math.nan  # The last two.
+        self._contractions = deque[float](maxlen=3)  # The latest first.
 
     def observe(self, coef: Array, sums: Sums) -> None:
         if sums.hessian is not None:
@@ -200,7 +202,7 @@ class DenseCurvature(Curvature):
         if self._has_gaps and (self._age or not self._is_best):
             return math.inf
         # BFGS shrinks by fits and starts, so one good step on an old matrix promises little for the next.
-        slowest = max(contraction, self._contractions[0] if self._age >= 2 else 0)
+        slowest = max([contraction, *islice(self._contractions, self._age)])
         seen = 10.0 if math.isnan(slowest) or slowest > 0.5 else max(2 * slowest, 0.1)
         if self._error == math.inf and step.distance:
             # A sample errs most where a few rows carry a term, and there a short step moves margins far.
@@ -214,7 +216,7 @@ class DenseCurvature(Curvature):
         return min(self._error + step.move / 2, seen)
 
     def remaining(self, step: Step, contraction: float) -> float:
-        self._contractions = self._contractions[1], contraction
+        self._contractions.appendleft(contraction)
         if self._is_thinned:  # The last step showed the sample's error, and this Hessian has more rows.
             self._error += 1.5 * contraction * math.sqrt(self._policy.sample_share * self._policy.thinning)
             self._is_thinned = False

@@ -65,7 +65,7 @@ def newton(
         yield Point(coef, value, step.distance, if_stopped=Status.CONVERGED if is_close else Status.OUT_OF_STEPS)
 
         # The last step needs no pass if the model predicts both the point and its value well enough.
-        is_predictable = step.distance * remaining <= 5 * promised**2 or step.distance * remaining <= 5e-9 * value
+        is_predictable = step.distance * remaining <= max(promised**2, 1e-9 * value)  # Twice its likely error.
         # Large terms that cancel in the margins round the loss far more than summing it does.
         cancelling = 1e-15 * math.sqrt(value) * float(np.abs(coef * problem.typical_sizes).max())
         noise = ROUNDING * value + min(cancelling, 1e-8 * value)

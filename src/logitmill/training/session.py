@@ -88,7 +88,8 @@ class Session:
         tables = sum(table_sizes) + 48 * encoding.n_slots
         sample = sum(piece.nbytes for piece in self.learned.sample) * 1.25
         if limit > data.limit:  # A refusal is looking for a limit that would do, and these two grow with it.
-            sample *= 1.02 * sample_size(self.recipe, data, limit) / sample_size(self.recipe, data, data.limit)
+            if self.settings.checkpoint is None:  # Otherwise the next run takes this sample from the record.
+                sample *= 1.02 * sample_size(self.recipe, data, limit) / sample_size(self.recipe, data, data.limit)
             tables += 3 * (window_bytes(limit) - window_bytes(data.limit)) * isinstance(self.settings.solver, SGD)
         tile = tile_bytes(encoding.n_dense, len(table_sizes), self.learned.classes.outputs)
         return needs + Needs(tables + int(sample), tile + 16 * data.batch_rows_within(limit))
