@@ -24,34 +24,52 @@ from logitmill.kernels.tiles import LABEL, PITCH, Tile
 # Residuals and curvatures, the loss's first two derivatives, are weighted.
 MARGIN, PROBABILITY, RESIDUAL, CURVATURE = range(4)
 
+type LossParts = tuple[Vector, Vector, Vector]
+
 
 def new_work(outputs: int) -> Array:
     return scratch((4, max(outputs, 2), PITCH))
 
 
 @inlined
-def lesser_odds(margin: Vector) -> Vector:
+def _lesser_odds(margin: Vector) -> Vector:
     """exp(-|m|): the odds of the less likely class."""
     return exp_nonpositive(minus_abs(margin))
 
 
 @inlined
-def bernoulli_derivatives(
-    m: Vector, odds: Vector, y: Vector, w: Vector, linear: Vector, growth: Vector
-) -> tuple[Vector, Vector, Vector, Vector]:
-    """The residual and the curvature, given the `lesser_odds`, and then the two running parts of the loss.
-
-    The loss is max(m, 0) - y m + log(1 + odds), which overflows nowhere and is exact in both tails.
-    """
-    likely, guess = 1.0 / (odds + 1.0), if_less(m, 0.0, 0.0, 1.0)
-    miss, unlikely = (guess - y) * w, odds * w * likely
-    residual = fma(unlikely, fma(guess, -2.0, 1.0), miss)
-    return residual, likely * unlikely, fma(miss, m, linear), fma(growth + 1.0, odds * w, growth)
+def no_loss() -> LossParts:
+    return splat(0.0), splat(0.0), splat(0.0)
 
 
 @inlined
-def bernoulli_loss(linear: Vector, growth: Vector, logs: Vector, zero_or_one: bool) -> float:
+def add_bernoulli(
+    label: Pointer, weight: Pointer, zero_or_one: bool, count: int, work: Array, parts: LossParts
+) -> LossParts:
+    """From the margins in `work`, fill in its residuals and curvatures, and add to the parts of the loss.
+
+    The loss is max(m, 0) - y m + log(1 + odds), which overflows nowhere and is exact in both tails.
+    """
+    margin, residual, curvature = row(work[MARGIN], 0), row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
+    linear, growth, logs = parts
+    for i in range(0, count, LANES):
+        store(residual, i, _lesser_odds(load(margin, i)))
+    for i in range(0, 0 if zero_or_one else count, LANES):
+        logs = fma(log1p_nonnegative(load(residual, i)), load(weight, i), logs)
+    for i in range(0, count, LANES):
+        m, odds, w = load(margin, i), load(residual, i), load(weight, i)
+        likely, guess = 1.0 / (odds + 1.0), if_less(m, 0.0, 0.0, 1.0)
+        miss, unlikely = (guess - load(label, i)) * w, odds * w * likely
+        store(residual, i, fma(unlikely, fma(guess, -2.0, 1.0), miss))
+        store(curvature, i, likely * unlikely)
+        linear, growth = fma(miss, m, linear), fma(growth + 1.0, odds * w, growth)
+    return linear, growth, logs
+
+
+@inlined
+def bernoulli_loss(parts: LossParts, zero_or_one: bool) -> float:
     """With weights of 0 or 1, `growth` is the product of the 1 + odds, less 1, so a tile takes only one log."""
+    linear, growth, logs = parts
     return float(total(linear + (log1p_nonnegative(growth) if zero_or_one else logs)))
 
 
@@ -59,26 +77,10 @@ def bernoulli_loss(linear: Vector, growth: Vector, logs: Vector, zero_or_one: bo
 def bernoulli_probabilities(margin: Pointer, count: int, negative: Pointer, positive: Pointer) -> None:
     for i in range(0, count, LANES):
         m = load(margin, i)
-        odds = lesser_odds(m)
+        odds = _lesser_odds(m)
         likely = 1.0 / (odds + 1.0)
         store(positive, i, if_less(m, 0.0, odds * likely, likely))
         store(negative, i, if_less(m, 0.0, likely, odds * likely))
-
-
-@inlined
-def _bernoulli(tile: Tile, weight: Pointer, zero_or_one: bool, count: int, work: Array) -> float:
-    margin, residual, curvature = row(work[MARGIN], 0), row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
-    label, linear, growth, logs = row(tile.numbers, LABEL), splat(0.0), splat(0.0), splat(0.0)
-    for i in range(0, count, LANES):
-        store(residual, i, lesser_odds(load(margin, i)))
-    for i in range(0, 0 if zero_or_one else count, LANES):
-        logs = fma(log1p_nonnegative(load(residual, i)), load(weight, i), logs)
-    for i in range(0, count, LANES):
-        m, odds = load(margin, i), load(residual, i)
-        r, h, linear, growth = bernoulli_derivatives(m, odds, load(label, i), load(weight, i), linear, growth)
-        store(residual, i, r)
-        store(curvature, i, h)
-    return bernoulli_loss(linear, growth, logs, zero_or_one)
 
 
 @inlined
@@ -115,5 +117,6 @@ def tile_loss(tile: Tile, count: int, coef: Array, weight: Pointer, zero_or_one:
     for k in range(len(coef)):
         find_margins(tile, count, row(coef, k), row(work[MARGIN], k))
     if len(coef) == 1:
-        return _bernoulli(tile, weight, zero_or_one, count, work)
+        parts = add_bernoulli(row(tile.numbers, LABEL), weight, zero_or_one, count, work, no_loss())
+        return bernoulli_loss(parts, zero_or_one)
     return softmax(row(tile.numbers, LABEL), weight, len(coef), count, work)

@@ -1,13 +1,12 @@
 """The fused pass of a binary model over columns that are woven into strips of 32 rows.
 
-A strip's margins and residuals never leave the registers, and memory is read in four streams, which is as fast as it
+A strip stays in the nearest cache between its two products, and memory is read in four streams, which is as fast as it
 goes. Everything is added in the order of `sweep`, so the two give the same bits.
 """
 
-from logitmill.kernels.columns import ADDRESS, CACHE_LINE, KIND, Array
+from logitmill.kernels.columns import ADDRESS, KIND, Array
 from logitmill.kernels.compiling import inlined, kernel, unspecialised
-from logitmill.kernels.elementary import log1p_nonnegative
-from logitmill.kernels.loss import bernoulli_derivatives, bernoulli_loss, lesser_odds
+from logitmill.kernels.loss import CURVATURE, MARGIN, RESIDUAL, add_bernoulli, bernoulli_loss, no_loss
 from logitmill.kernels.products import add_to_intercept, uncentred_intercept
 from logitmill.kernels.simd import (
     LANES,
@@ -37,7 +36,7 @@ from logitmill.kernels.tiles import (
 
 STREAMS = 4  # Each holds one vector of each column of a strip.
 STRIP = STREAMS * LANES
-_BYTES_AHEAD = 3072  # In each stream.
+_BYTES_AHEAD = 2048  # In each stream.
 
 Four = tuple[Vector, Vector, Vector, Vector]
 
@@ -69,49 +68,49 @@ def _four(values: Pointer, at: int, step: int) -> Four:
 
 
 @inlined
-def _fetch(start: Pointer, length: int, turn: int) -> None:
-    """Half a column's worth, from each stream in turn, so that the two products keep memory evenly busy."""
-    first = _BYTES_AHEAD // size_of(start) + turn % STREAMS * length + turn // STREAMS * (STRIP // 2)
-    for value in range(0, STRIP // 2, CACHE_LINE // size_of(start)):
-        prefetch_near(start, first + value)
+def _fetch_two(strip: Pointer, at: int, step: int) -> None:
+    """Each product fetches half of the streams, so that memory is kept evenly busy."""
+    ahead = at + _BYTES_AHEAD // size_of(strip)
+    prefetch_near(strip, ahead)
+    prefetch_near(strip, ahead + step)
 
 
 @kernel
 def sweep_strips(
-    streams: Array, table: Array, centres: Array, coef: Array, room: Array, loss: Array, sums: Array
+    streams: Array, table: Array, centres: Array, coef: Array, room: Array, work: Array, loss: Array, sums: Array
 ) -> None:
     """Add to loss[0] and sums[slots, 1 or 2]. `room` is a tile's `numbers`."""
-    columns, dots = len(centres), row(room, FIRST_TERM)
-    label, weight, offset = row(room, LABEL), row(room, WEIGHT), row(room, OFFSET)
+    columns, dots, offset = len(centres), row(room, FIRST_TERM), row(room, OFFSET)
+    margin, residual, curvature = row(work[MARGIN], 0), row(work[RESIDUAL], 0), row(work[CURVATURE], 0)
+    rows = len(streams) * LANES  # If the compiler knew them, it would unroll the loss, and run out of registers.
     base, zero_or_one = uncentred_intercept(row(coef, 0), centres), has_boolean_weights(table)
-    start, length = row(streams, 0), streams.strides[0] // streams.itemsize
+    length = streams.strides[0] // streams.itemsize
     for first in range(0, streams.shape[1] * STRIP, TILE):
         read_roles(room, table, first, unspecialised(TILE), unspecialised(0), first == 0)
-        linear = growth = logs = residuals = curvatures = splat(0.0)
+        parts, residuals, curvatures = no_loss(), splat(0.0), splat(0.0)
         for j in range(columns):
             store(dots, j * LANES, splat(0.0))
         for i in range(0, TILE, STRIP):
-            strip, turn = row(streams[0], (first + i) // STRIP), (first + i) // STRIP * 2 * columns
+            strip = row(streams[0], (first + i) // STRIP)
             m0, m1, m2, m3 = _four(offset, i, unspecialised(LANES))
             m0, m1, m2, m3 = m0 + base, m1 + base, m2 + base, m3 + base
             for j in range(columns):
-                _fetch(start, length, turn + j)
+                _fetch_two(strip, j * LANES, length)
                 (a, b, c, d), slope = _four(strip, j * LANES, length), coef[1 + j]
                 m0, m1, m2, m3 = fma(a, slope, m0), fma(b, slope, m1), fma(c, slope, m2), fma(d, slope, m3)
-            y, w = _four(label, i, unspecialised(LANES)), _four(weight, i, unspecialised(LANES))
-            odds = lesser_odds(m0), lesser_odds(m1), lesser_odds(m2), lesser_odds(m3)
-            r0, h0, linear, growth = bernoulli_derivatives(m0, odds[0], y[0], w[0], linear, growth)
-            r1, h1, linear, growth = bernoulli_derivatives(m1, odds[1], y[1], w[1], linear, growth)
-            r2, h2, linear, growth = bernoulli_derivatives(m2, odds[2], y[2], w[2], linear, growth)
-            r3, h3, linear, growth = bernoulli_derivatives(m3, odds[3], y[3], w[3], linear, growth)
+            for k in range(STREAMS):
+                store(margin, k * LANES, (m0, m1, m2, m3)[k])
+            parts = add_bernoulli(row(room[LABEL], i), row(room[WEIGHT], i), zero_or_one, rows, work, parts)
+            (r0, r1, r2, r3), (h0, h1, h2, h3) = (
+                _four(residual, unspecialised(0), unspecialised(LANES)),
+                _four(curvature, unspecialised(0), unspecialised(LANES)),
+            )
             residuals, curvatures = residuals + r0 + r1 + r2 + r3, curvatures + h0 + h1 + h2 + h3
-            for k in range(0 if zero_or_one else 4):
-                logs = fma(log1p_nonnegative(odds[k]), w[k], logs)
             for j in range(columns):
-                _fetch(start, length, turn + columns + j)
+                _fetch_two(strip, j * LANES + 2 * length, length)
                 a, b, c, d = _four(strip, j * LANES, length)
                 store(dots, j * LANES, fma(d, r3, fma(c, r2, fma(b, r1, fma(a, r0, load(dots, j * LANES))))))
-        loss[0] += bernoulli_loss(linear, growth, logs, zero_or_one)
+        loss[0] += bernoulli_loss(parts, zero_or_one)
         for j in range(columns):
             sums[1 + j, 0] += total(load(dots, j * LANES))
         add_to_intercept(sums, centres, total(residuals), total(curvatures))

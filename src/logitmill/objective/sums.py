@@ -145,7 +145,7 @@ class Evaluation(Summed):
         loss, sums = np.zeros(models), np.zeros((models, outputs, slots, self._width)) if self._gradient else _NO_SUMS
         if isinstance(item, Woven):
             model = self._frame[CENTRE], self._coef[0, 0]
-            sweep_strips(item.streams, item.bare.table, *model, room.tile.numbers, loss, sums[0, 0])
+            sweep_strips(item.streams, item.bare.table, *model, room.tile.numbers, room.work, loss, sums[0, 0])
         where, scratch = (room.tile, batch.table, self._frame, rows), (self._members, room.work, room.weights)
 
         def run(chosen: slice, grams: Grams, thinning: int) -> None:
