@@ -7,12 +7,13 @@ import time
 from contextlib import nullcontext
 from functools import partial
 
+import numpy as np
 import pytest
 from numba.core import caching
 
 from logitmill import LogisticRegression
 from logitmill.engine import machine
-from logitmill.engine.threads import Crew, in_order
+from logitmill.engine.threads import Crew, in_order, taking_turns
 from logitmill.kernels.simd import HAS_AVX512
 from logitmill.sources.base import Reading, Wanted
 from logitmill.sources.opening import open_source
@@ -157,3 +158,27 @@ def test_kernels_run_where_no_folder_is_writable(new_kernel, tmp_path, monkeypat
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
     assert new_kernel()(2) == 4
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("failing", [None, 0, 3, 4, 11])
+def test_tasks_take_turns_in_order_and_a_failure_ends_them(threads, failing):
+    delays, used, crew, busy = np.random.default_rng(threads).random(12) / 200, [], Crew(), threading.Lock()
+
+    def task(number, _):
+        time.sleep(delays[number])
+        if number == failing:
+            raise KeyError(number)
+        return [(number, part) for part in range(number % 3)]
+
+    def use(item):
+        assert busy.acquire(blocking=False)
+        time.sleep(0.001)
+        used.append(item)
+        busy.release()
+
+    with nullcontext() if failing is None else pytest.raises(KeyError, match=str(failing)):
+        taking_turns([partial(task, number) for number in range(12)], use, threads, crew)
+    crew.dismiss()
+    expected = [(number, part) for number in range(12 if failing is None else failing) for part in range(number % 3)]
+    assert (used if failing is None else used[: len(expected)]) == expected

@@ -1,4 +1,4 @@
-"""The engine's two verbs: fold all batches into one result, and scan them in order."""
+"""The engine's verbs: fold all batches into one result, and scan or visit them in order."""
 
 import heapq
 import time
@@ -18,7 +18,7 @@ from logitmill.engine.ceiling import Ceiling, keep_freed_memory, trim
 from logitmill.engine.folds import Fold, by_shard, merged
 from logitmill.engine.monitor import Monitor
 from logitmill.engine.store import Entry, Store
-from logitmill.engine.threads import Check, Crew, in_order
+from logitmill.engine.threads import Check, Crew, in_order, taking_turns
 from logitmill.sources.base import FRUGAL_POOL, MIB, Bands, Reading, Shard, Source
 from logitmill.sources.blocks import recycling
 from logitmill.sources.desks import Desks
@@ -65,7 +65,7 @@ class Dataset:
         self.passes = 0
         self.expected_passes = 3  # It only bears on what to keep or spill.
         self.streamed_passes = 0  # So many keep nothing, as they should be all.
-        self.is_streaming = self.is_shuffled = False
+        self.is_streaming = False
         self.plan = Plan(1, 0, 0, False)
         self._next_file_check = 0.0
         self._crew, self._desks = Crew(), Desks()
@@ -159,8 +159,7 @@ class Dataset:
 
     @property
     def pool(self) -> pa.MemoryPool | None:
-        """Rows that are visited out of order gain more from the default pool's huge pages."""
-        return None if self.is_shuffled or self._is_tight else FRUGAL_POOL
+        return None if self._is_tight else FRUGAL_POOL
 
     @property
     def _has_room_to_spare(self) -> bool:
@@ -262,7 +261,7 @@ class Dataset:
             if len(held) < len(numbers):  # Those in memory go first, and leave it to the others.
                 done = dict(self._fold_shards(fold, watch, held))
                 self.store.clear()
-        elif self._carries_over and only is None:
+        if self._carries_over and only is None and not done:
             done = dict(self._fold_shards(fold, watch, sorted(self._desks.numbers - self.store.shards.keys())))
         with closing(self._fold_shards(fold, watch, [number for number in numbers if number not in done])) as parts:
             in_turn = heapq.merge(done.items(), parts, key=itemgetter(0)) if done else parts
@@ -287,7 +286,9 @@ class Dataset:
         numbers = range(len(self.shards)) if order is None else order
         tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
         threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
-        # A streamed fit plans a reader's memory for two batches: one that waits, and the next.
-        depth = 1 if self.is_streaming and self._is_tight else SCAN_DEPTH
-        ahead = threads // 2 * 2 * (not self._is_tight and not self.is_streaming)
-        return in_order(tasks, threads, depth, ahead, crew=self._crew)
+        return in_order(tasks, threads, SCAN_DEPTH, threads // 2 * 2 * (not self._is_tight), crew=self._crew)
+
+    def visit(self, function: Callable[[Any], None], order: Sequence[int]) -> None:
+        """`function` of each batch, one at a time and in order, on the thread that has read it."""
+        self.begin_pass()
+        taking_turns([partial(self.items, number) for number in order], function, self._threads, self._crew)

@@ -23,6 +23,7 @@ _PARTS_IN_WINDOW = 64
 _RUNS_IN_ROUND = 1 << 15  # Bounds the index of a shuffle, and the time between checks for an interrupt.
 
 Round = tuple[list[Batch], Array]  # Batches, and runs of their rows: (batch, start, count).
+Learn = Callable[[list[Batch], Array], None]  # From one round.
 
 
 def window_bytes(limit: int) -> int:
@@ -57,13 +58,13 @@ class Stream:
         """The `first` shards may be in memory, and then leave it to the others."""
         self._data, self._binder, self._first = data, binder, first
 
-    def shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round]:
+    def feed(self, learn: Learn, run_length: int, random: np.random.Generator) -> None:
+        def shuffle(rows: Rows) -> None:
+            for each in _shuffled_runs([self._binder(rows)], run_length, random) if len(rows) else ():
+                learn(*each)
+
         others = [number for number in random.permutation(len(self._data.shards)).tolist() if number not in self._first]
-        scan = self._data.scan(lambda rows: [self._binder(rows)] if len(rows) else [], self._first + others)
-        with closing(scan):
-            for batches in filter(None, scan):
-                yield from _shuffled_runs(batches, run_length, random)
-                del batches
+        self._data.visit(shuffle, self._first + others)
 
 
 class Mixer:
@@ -84,13 +85,20 @@ class Mixer:
         held_all, window = journal.settle("shuffle", (holds_all, most))
         self._holds_all, self._window = holds_all and held_all, min(window, most)
 
-    def in_order(self) -> Generator[Round]:
+    def feed(self, learn: Learn, run_length: int, random: np.random.Generator) -> None:
+        """A `run_length` of 0 keeps the order of the rows."""
+        with closing(self._shuffled(run_length, random) if run_length else self._in_order()) as rounds:
+            for each in rounds:
+                learn(*each)
+                del each
+
+    def _in_order(self) -> Generator[Round]:
         with closing(self._data.scan(lambda batch: batch, reads_ahead=self._holds_all)) as batches:
             for batch in batches:
                 yield [batch], np.array([[0, 0, len(batch)]])
                 del batch
 
-    def shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round]:
+    def _shuffled(self, run_length: int, random: np.random.Generator) -> Generator[Round]:
         for window in self._windows(random):
             yield from _shuffled_runs(window, run_length, random)
             del window

@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 Check = Callable[[], None]
 type Task[T] = Callable[[Check], Iterable[T]]  # It calls its argument often, and that raises once the run has ended.
 
 _DONE, _NOT_YET = object(), object()
+_SECONDS_BETWEEN_CHECKS = 0.05
 
 
 class _Stopped(BaseException):
@@ -174,3 +175,32 @@ def side_by_side[T](function: Callable[[Any], T], items: Sequence[Any], threads:
     """`function` of each item. All results are kept, so a slow item holds up no other."""
     tasks = [partial(lambda item, _: [function(item)], item) for item in items]
     return list(in_order(tasks, threads, ahead=len(tasks) if threads > 1 else 0, helps=True))
+
+
+def taking_turns[T](tasks: Sequence[Task[T]], use: Callable[[T], None], threads: int, crew: Crew) -> None:
+    """`use` each task's results in order, on that task's thread. Meanwhile the next tasks find their first.
+
+    Handing them to the caller would take one more thread, and the system often puts that on a core that is busy.
+    """
+    turn, wake_ups = 0, [SimpleQueue[None]() for _ in range(len(tasks) + 1)]
+
+    def wait_for_turn(place: int, check: Check) -> None:
+        while turn < place:
+            with suppress(Empty):
+                wake_ups[place].get(timeout=_SECONDS_BETWEEN_CHECKS)
+            check()
+
+    def run(place: int, check: Check) -> list[None]:
+        nonlocal turn
+        try:
+            for item in tasks[place](check):
+                wait_for_turn(place, check)
+                use(item)
+                del item
+        finally:  # After a failure too, or a caller who waits for a later turn would never learn of it.
+            wait_for_turn(place, check)
+            turn = place + 1
+            wake_ups[place + 1].put(None)
+        return []
+
+    list(in_order([partial(run, place) for place in range(len(tasks))], threads, ahead=threads, helps=True, crew=crew))

@@ -1,11 +1,11 @@
 """One epoch of stochastic descent over the data."""
 
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from logitmill.encoding.batch import Batch
 from logitmill.engine.mixing import Mixer, Stream
 from logitmill.kernels.columns import Array
 from logitmill.kernels.loss import new_work
@@ -28,17 +28,15 @@ class Epoch:
 
     def run(self, mixer: Mixer | Stream) -> list[Array]:
         """The fields of the state afterwards."""
-        if isinstance(mixer, Mixer) and not self.run_length:
-            rounds = mixer.in_order()
-        else:
-            rounds = mixer.shuffled(self.run_length, np.random.default_rng(self.seed))
         work, pending = new_work(len(self.state.coef)), None
-        with closing(rounds):
-            for batches, runs in rounds:
-                tables, unweighted = np.array([batch.table for batch in batches]), batches[0].weight is None
-                pending = new_tile(tables[0], self.frame), tables, self.frame
-                descend(*pending, runs, unweighted, False, self.rule, self.state, work)
-                del batches
+
+        def learn(batches: list[Batch], runs: Array) -> None:
+            nonlocal pending
+            tables, unweighted = np.array([batch.table for batch in batches]), batches[0].weight is None
+            pending = new_tile(tables[0], self.frame), tables, self.frame
+            descend(*pending, runs, unweighted, False, self.rule, self.state, work)
+
+        mixer.feed(learn, self.run_length, np.random.default_rng(self.seed))
         if pending is not None:  # No rows, so the tables are not read.
             descend(*pending, np.empty((0, 3), np.int64), True, True, self.rule, self.state, work)
         return list(self.state)

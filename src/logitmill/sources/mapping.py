@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import numpy as np
 
 _LIBC = ctypes.CDLL(None)
-_TRIALS = 3  # Of each way. The first reads touch new memory, so it is the median that counts.
+_TRIALS, _REMEMBERED = 2, 5  # Of each way. New memory and other work only add time, so it is the least that counts.
 _TURNS_TO_RETRY = 12
 
 
@@ -30,11 +30,11 @@ class Pace:
         turn, self._turns = self._turns, self._turns + 1
         if turn < 2 * _TRIALS or not all(self._seconds.values()):
             return turn % 2 == 0
-        in_place, copied = (sorted(times)[len(times) // 2] for times in self._seconds.values())
+        in_place, copied = map(min, self._seconds.values())
         return (in_place <= copied) != (turn % _TURNS_TO_RETRY == 0)
 
     def note(self, was_mapped: bool, seconds_per_byte: float) -> None:
-        self._seconds[was_mapped] = [*self._seconds[was_mapped][-2 * _TRIALS :], seconds_per_byte]
+        self._seconds[was_mapped] = [*self._seconds[was_mapped][1 - _REMEMBERED :], seconds_per_byte]
 
 
 @contextmanager

@@ -211,7 +211,6 @@ def training(
         if source.rows * source.row_bytes > _BYTES_TO_SHELVE:
             data.in_place = frozenset(given.name for given in recipe.inputs if given.kind == "number")
             data.price = Price() if settings.solver is None and not source.is_remote else None
-        data.is_shuffled = isinstance(settings.solver, SGD)
 
         def guess_from(preview: Learned) -> Guess | None:
             assert guess is not None
