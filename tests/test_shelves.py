@@ -11,6 +11,7 @@ from logitmill import Features, LogisticRegression
 from logitmill.engine import dataset
 from logitmill.engine.budget import Plan
 from logitmill.sources import decoding, row_groups, shelves
+from logitmill.sources.desks import Desk
 from logitmill.training import session
 from tests.streaming import bits, make_table, write
 
@@ -101,3 +102,14 @@ def test_one_stall_does_not_set_the_price():
     for copying in (0.02, *[0.001] * 4):
         price.note(copying, 0.005)
     assert price.decodings == pytest.approx(0.024 / 0.025)
+
+
+def test_only_a_new_desk_is_primed_and_its_stand_ins_give_way():
+    desk, pool = Desk(), pa.proxy_memory_pool(pa.system_memory_pool())
+    desk.prime(pool, 4, 4 << 20)
+    assert pool.bytes_allocated() == 4 << 20 and not desk.is_complete
+    desk.make_room(3)
+    assert pool.bytes_allocated() == 1 << 20
+    desk.hold({"x": 1})
+    desk.prime(pool, 4, 4 << 20)
+    assert (pool.bytes_allocated(), desk.columns) == (0, {"x": 1})

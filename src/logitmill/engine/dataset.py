@@ -214,8 +214,16 @@ class Dataset:
         if stays:
             self._desks.clear()
         with nullcontext() if stays else self._desks.one_for(number) as desk:
-            pool, price = desk and self.pool, self.price if keeps and plan.is_roomy else None
-            reading = Reading(plan.reader, parallel and is_large, check_all, is_tight, pool, desk, self.in_place, price)
+            reading = Reading(
+                memory=plan.reader,
+                parallel=parallel and is_large,
+                check=check_all,
+                is_tight=is_tight,
+                pool=desk and self.pool,
+                desk=desk,
+                in_place=self.in_place,
+                price=self.price if keeps and plan.is_roomy else None,
+            )
             items: Iterable[Any] = self._prepared(shard, reading)
             if keeps and not (self._carries_over and desk and desk.is_complete):  # The store would time no decoding.
                 items = self.store.keeping(number, shard.rows, items, self._is_worth_keeping)

@@ -160,6 +160,8 @@ def read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading:
         keep = shelving(piece, step, reading, keep)
     elif desk is not None:
         options = options | {"pool": reading.pool}
+        if reading.pool is not None and suits_shelf(size, reading) and not reading.parallel:
+            desk.prime(reading.pool, len(names), size.decoded)
     elif has_short_columns:
         options = options | {"pool": pa.system_memory_pool()}
     began = time.perf_counter()
