@@ -84,8 +84,11 @@ def _add_sums(moments: Pointer, mass: float, net: float, squares: float, lowest:
 
 
 @inlined
-def _add_plain_tile(values: Pointer, count: int, moments: Pointer) -> bool:
-    """With unit weights, unless there is a NaN. Two vectors go side by side, so that no sum waits for itself."""
+def _add_plain_tile(values: Pointer, one: float, count: int, moments: Pointer) -> bool:
+    """With unit weights, unless there is a NaN. Two vectors go side by side, so that no sum waits for itself.
+
+    Multiplying by a `one` that the compiler cannot see moves a sum off the processor's adders, which are the busiest.
+    """
     shift, nets, squares = moments[MEAN], (splat(0.0), splat(0.0)), (splat(0.0), splat(0.0))
     lowest = highest = load_register(values, 0)
     for i in range(0, count, 2 * LANES):
@@ -94,7 +97,8 @@ def _add_plain_tile(values: Pointer, count: int, moments: Pointer) -> bool:
             x = load_register(values, i + k)
             lowest, highest = if_less(x, lowest, x, lowest), if_less(highest, x, x, highest)
         a, b = load(values, i) - shift, load(values, i + LANES) - shift
-        nets, squares = (nets[0] + a, nets[1] + b), (fma(a, a, squares[0]), fma(b, b, squares[1]))
+        nets = fma(a, one, nets[0]), fma(b, one, nets[1])
+        squares = fma(a, a, squares[0]), fma(b, b, squares[1])
     net = total(nets[0] + nets[1])
     if net == net:
         _add_sums(moments, count, net, total(squares[0] + squares[1]), lowest, highest)
@@ -138,7 +142,7 @@ def add_moments(lines: Array, first: int, stop: int, weights: Array, scratch: Ar
             plain = count % (2 * LANES) == 0 and not len(weights) and not moments[GAPS]
             if plain and moments[PRESENT] and is_packed(line, FLOAT32, 4):
                 in_place = pointer(line[ADDRESS] + start * line[STRIDE], np.float32)
-                if _add_plain_tile(in_place, count, moments):
+                if _add_plain_tile(in_place, weight[0], count, moments):
                     continue
             read_numbers(line, start, count, 0.0, 0.0, values)
             for i in range(count, padded):
@@ -147,7 +151,7 @@ def add_moments(lines: Array, first: int, stop: int, weights: Array, scratch: Ar
                 if values[i] == values[i]:
                     moments[MEAN] = values[i]
                     break
-            if not (plain and _add_plain_tile(values, count, moments)):
+            if not (plain and _add_plain_tile(values, weight[0], count, moments)):
                 _add_tile(values, weight, count, moments)
 
 

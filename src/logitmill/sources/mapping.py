@@ -6,6 +6,7 @@ mapped only while a lease makes writers wait, and only if a probe finds it in me
 
 import ctypes
 import fcntl
+import math
 import mmap
 import os
 import signal
@@ -15,8 +16,8 @@ from contextlib import ExitStack, contextmanager, suppress
 import numpy as np
 
 _LIBC = ctypes.CDLL(None)
-_TRIALS, _REMEMBERED = 2, 5  # Of each way. New memory and other work only add time, so it is the least that counts.
-_TURNS_TO_RETRY = 12
+_REMEMBERED = 5  # Of each way. New memory and other work only add time, so it is the least that counts.
+_TURNS_TO_RETRY = 16
 
 
 class Pace:
@@ -27,11 +28,10 @@ class Pace:
         self._seconds: dict[bool, list[float]] = {True: [], False: []}  # For a byte, by whether it was mapped.
 
     def favours_mapping(self) -> bool:
-        turn, self._turns = self._turns, self._turns + 1
-        if turn < 2 * _TRIALS or not all(self._seconds.values()):
-            return turn % 2 == 0
-        in_place, copied = map(min, self._seconds.values())
-        return (in_place <= copied) != (turn % _TURNS_TO_RETRY == 0)
+        """Mapping wins more often, so it goes first. Now and then the other way gets a turn."""
+        self._turns += 1
+        in_place, copied = (min(times, default=math.inf) for times in self._seconds.values())
+        return (in_place <= copied or in_place == math.inf) != (self._turns % _TURNS_TO_RETRY == _TURNS_TO_RETRY // 2)
 
     def note(self, was_mapped: bool, seconds_per_byte: float) -> None:
         self._seconds[was_mapped] = [*self._seconds[was_mapped][1 - _REMEMBERED :], seconds_per_byte]
