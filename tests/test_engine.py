@@ -182,3 +182,20 @@ def test_tasks_take_turns_in_order_and_a_failure_ends_them(threads, failing):
     crew.dismiss()
     expected = [(number, part) for number in range(12 if failing is None else failing) for part in range(number % 3)]
     assert (used if failing is None else used[: len(expected)]) == expected
+
+
+def test_an_interrupt_does_not_wait_for_its_turn():
+    began, used, crew = threading.Event(), [], Crew()
+
+    def task(_):
+        if threading.current_thread() is threading.main_thread():
+            if began.wait(0.2):
+                raise KeyboardInterrupt
+            return []
+        began.set()
+        return range(2000)
+
+    with pytest.raises(KeyboardInterrupt):
+        taking_turns([task] * 50, lambda item: (used.append(item), time.sleep(0.005)), 2, crew)
+    crew.dismiss()
+    assert len(used) < 2000

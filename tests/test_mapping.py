@@ -35,6 +35,7 @@ def test_only_a_file_that_is_in_memory_is_mapped(path):
     os.truncate(path, 1 << 30)  # Nothing has read the hole.
     with mapped(path, 1 << 29) as mapping:
         assert mapping is None
+        os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))  # A lease would refuse it.
 
 
 def test_a_writer_waits_until_the_mapping_is_done_with(path):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from logitmill.sources.blocks import release_idle
+from logitmill.sources.blocks import LIBC, release_idle
 
 _TRIM_AT, _SHED_AT = 0.85, 0.92  # Shares of the limit. The rest is for what is allocated between two looks.
 _LEAST_GROWTH = 0.02  # Since the last trim, for another to be worth its time.
@@ -35,15 +35,14 @@ def trim() -> None:
     release_idle()
     pa.default_memory_pool().release_unused()
     with contextlib.suppress(AttributeError):  # Only glibc has it, or needs it.
-        ctypes.CDLL(None).malloc_trim(0)
+        LIBC.malloc_trim(0)
 
 
 @functools.cache
 def keep_freed_memory() -> None:
     """glibc hands back what is freed, and new pages are slow, unless it has once seen a large block freed."""
-    libc = ctypes.CDLL(None)
-    libc.malloc.restype = ctypes.c_void_p
-    libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(_LARGEST_KEPT_BLOCK))))
+    LIBC.malloc.restype = ctypes.c_void_p
+    LIBC.free(ctypes.c_void_p(LIBC.malloc(ctypes.c_size_t(_LARGEST_KEPT_BLOCK))))
 
 
 class Ceiling:

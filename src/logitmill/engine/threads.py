@@ -190,17 +190,22 @@ def taking_turns[T](tasks: Sequence[Task[T]], use: Callable[[T], None], threads:
                 wake_ups[place].get(timeout=_SECONDS_BETWEEN_CHECKS)
             check()
 
-    def run(place: int, check: Check) -> list[None]:
+    def end_turn(place: int, check: Check) -> None:
         nonlocal turn
+        wait_for_turn(place, check)
+        turn = place + 1
+        wake_ups[place + 1].put(None)
+
+    def run(place: int, check: Check) -> list[None]:
         try:
             for item in tasks[place](check):
                 wait_for_turn(place, check)
                 use(item)
                 del item
-        finally:  # After a failure too, or a caller who waits for a later turn would never learn of it.
-            wait_for_turn(place, check)
-            turn = place + 1
-            wake_ups[place + 1].put(None)
+        except Exception:  # A caller who waits for a later turn would never learn of it. An interrupt does not wait.
+            end_turn(place, check)
+            raise
+        end_turn(place, check)
         return []
 
     list(in_order([partial(run, place) for place in range(len(tasks))], threads, ahead=threads, helps=True, crew=crew))

@@ -5,6 +5,7 @@ A mapping of our own does neither, but touching a new one is slow, so freed ones
 """
 
 import contextlib
+import ctypes
 import mmap
 import weakref
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import numpy as np
 
 from logitmill.kernels.columns import Array
 
+LIBC = ctypes.CDLL(None)
 HELPER_BYTES = 16 << 20  # The least that a thread takes, if it helps to decode a shard into blocks.
 _SMALLEST_MAPPING = 1 << 16
 _SIZE_BITS = 6  # Sizes are rounded up to this many leading bits, so that batches of about one size share blocks.

@@ -14,6 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from logitmill.sources.blocks import LIBC
+
 _POPULATE_WRITE = 23  # Advice to Linux, since 5.14. Other systems refuse it, which does no harm.
 
 
@@ -35,7 +37,7 @@ class Desk:
         for number in range(count * (not self.thread)):
             buffer = self.columns[str(number)] = pa.allocate_buffer(nbytes // count, pool)
             start = ctypes.c_void_p(buffer.address - buffer.address % mmap.PAGESIZE)
-            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(buffer.size), _POPULATE_WRITE)
+            LIBC.madvise(start, ctypes.c_size_t(buffer.size), _POPULATE_WRITE)
 
     def hold(self, columns: dict[str, Any]) -> None:
         self.columns, self.is_complete, self.thread = columns, True, threading.get_ident()

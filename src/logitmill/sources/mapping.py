@@ -15,7 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
-_LIBC = ctypes.CDLL(None)
+from logitmill.sources.blocks import LIBC
+
 _REMEMBERED = 5  # Of each way. New memory and other work only add time, so it is the least that counts.
 _TURNS_TO_RETRY = 16
 
@@ -48,7 +49,10 @@ def mapped(path: str, offset: int) -> Iterator[mmap.mmap | None]:
             fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             stack.callback(_end_lease, descriptor)
             mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
-            mapping = mapping if _is_in_memory(mapping, offset) else None
+            if not _is_in_memory(mapping, offset):
+                mapping = None
+        if mapping is None:
+            stack.close()  # No writer need wait for a plain read.
         yield mapping
 
 
@@ -56,7 +60,7 @@ def _is_in_memory(mapping: mmap.mmap, offset: int) -> bool:
     """A read with RWF_NOWAIT would tell too, but conda's builds of Python lack that."""
     page = np.frombuffer(mapping, np.uint8).ctypes.data + offset - offset % mmap.PAGESIZE
     answer = ctypes.c_ubyte()
-    _LIBC.mincore(ctypes.c_void_p(page), ctypes.c_size_t(1), ctypes.byref(answer))
+    LIBC.mincore(ctypes.c_void_p(page), ctypes.c_size_t(1), ctypes.byref(answer))
     return bool(answer.value & 1)
 
 
