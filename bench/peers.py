@@ -128,9 +128,14 @@ def vowpal_wabbit_epoch(path: Path, clock: Clock) -> Fitted:
 def dask_glm(path: Path, clock: Clock) -> Fitted:
     import dask.dataframe as dd
     from dask_glm.algorithms import lbfgs
+    from scipy.optimize import fmin_l_bfgs_b
+
+    def without_iprint(*given: Any, iprint: int, **options: Any) -> Any:
+        """dask-glm 0.4 passes a verbosity that SciPy no longer takes."""
+        return fmin_l_bfgs_b(*given, **options)
 
     settings.cluster()
-    with clock:
+    with mock.patch("dask_glm.algorithms.fmin_l_bfgs_b", without_iprint), clock:
         frame = dd.read_parquet(path, split_row_groups=True).assign(one=np.float32(1))
         values = frame.astype(np.float32).persist().to_dask_array(lengths=True)
         label = list(frame.columns).index("y")
