@@ -10,7 +10,7 @@ import numpy as np
 from logitmill.encoding import arrow
 from logitmill.encoding.levels import Coded, Tally
 from logitmill.kernels.columns import Array, describe_all
-from logitmill.kernels.moments import take_rows
+from logitmill.kernels.notes import take_rows
 from logitmill.kernels.simd import LANES
 
 
@@ -147,12 +147,18 @@ class Rows:
         ]
         return sum([part.nbytes for part in parts if part is not None])
 
-    def matrix(self, rows: Array) -> Array:
-        """The numbers of some rows as one column-major matrix, in a narrow type if that loses nothing."""
+    def matrix(self, rows: Array, noted: Array | None = None) -> Array:
+        """The numbers of some rows as one column-major matrix, in a narrow type if that loses nothing.
+
+        They may have been `noted` already, as [columns, rows].
+        """
         kinds = {block.dtype for block in self.numbers}
         narrow = all(kind == np.float32 or kind.itemsize <= 2 for kind in kinds)
         out = np.empty((len(self.lines), len(rows)), np.float32 if narrow else np.float64)
-        take_rows(self.lines, rows, np.empty(LANES), out)
+        if noted is None:
+            take_rows(self.lines, rows, np.empty(LANES), out)
+        else:
+            out[:] = noted
         return out.astype(kinds.pop(), copy=False).T if narrow and len(kinds) == 1 else out.T
 
     def whole(self) -> Rows:
@@ -162,12 +168,12 @@ class Rows:
             return self.take(every)
         return replace(self, positions=positions_at(self.positions, every))
 
-    def take(self, rows: Array, factor: Array | None = None) -> Rows:
+    def take(self, rows: Array, factor: Array | None = None, noted: Array | None = None) -> Rows:
         """A copy of some rows, with their weights multiplied by `factor`."""
         taken = _combine([self], lambda parts: parts[0][rows])
         if factor is not None:
             taken["weight"] = factor if self.weight is None else taken["weight"] * factor
-        return Rows(positions_at(self.positions, rows), [self.matrix(rows)], **taken)
+        return Rows(positions_at(self.positions, rows), [self.matrix(rows, noted)], **taken)
 
     @staticmethod
     def concat(pieces: Sequence[Rows]) -> Rows:

@@ -11,7 +11,8 @@ from logitmill.encoding.quantiles import Histogram
 from logitmill.encoding.recipe import Recipe
 from logitmill.encoding.rows import Labels, Rows
 from logitmill.kernels.columns import Array
-from logitmill.kernels.moments import MEAN, PRESENT, find_moments, merge_moments, space_out
+from logitmill.kernels.moments import MEAN, PRESENT, find_moments, merge_moments
+from logitmill.kernels.notes import Notes, new_notes, space_out
 from logitmill.kernels.tiles import TILE
 
 # Keys for roles, beside those for inputs. No column has a NUL in its name.
@@ -77,10 +78,8 @@ def _spaced(count: int, wanted: int, seed: int) -> Array:
     return chosen
 
 
-def draw_sample(rows: Rows, share: float, labels: dict[object, Array] | None = None) -> Rows:
-    """A weighted sample that stands for all the rows. Rare classes get more than their share."""
-    if share >= 1:
-        return rows.whole()
+def _choose(rows: Rows, share: float, labels: dict[object, Array]) -> tuple[Array, Array]:
+    """Some rows in order, and how many each stands for. Rare classes get more than their share."""
     seed = int(rows.positions[0])
     wanted = min(len(rows), max(1, round(len(rows) * share)))
     chosen = _spaced(len(rows), wanted, seed)
@@ -93,7 +92,14 @@ def draw_sample(rows: Rows, share: float, labels: dict[object, Array] | None = N
                 if taken := min(fair, len(members)):
                     chosen = np.append(chosen[others], members[_spaced(len(members), taken, seed + 1 + code)])
                     factor = np.append(factor[others], np.full(taken, len(members) / taken))
-    return rows.take(chosen, factor)
+                    order = chosen.argsort()
+                    chosen, factor = chosen[order], factor[order]
+    return chosen, factor
+
+
+def draw_sample(rows: Rows, share: float) -> Rows:
+    """A weighted sample that stands for all the rows."""
+    return rows.take(*_choose(rows, share, {}))
 
 
 @dataclass(frozen=True)
@@ -104,12 +110,19 @@ class Survey:
     sample_share: float
     locate: Callable[[int], str]
 
-    def of(self, rows: Rows, moments: Array | None = None) -> Findings:
-        """`moments` are those of the numbers, if they are known already."""
+    def of(self, rows: Rows, rider: Callable[[Rows, Notes], tuple[list[Array], bool]] | None = None) -> Findings:
+        """A `rider` goes through the rows for sums of its own. It returns them, and whether it took the notes."""
         found = Findings(np.array(rows.left_out), len(rows))
         if not len(rows):
             return found
-        found.moments, found.labels = checked_moments(self.recipe, rows, self.locate, moments), count_labels(rows)
+        found.labels, moments, noted = count_labels(rows), None, None
+        chosen = _choose(rows, self.sample_share, found.labels) if 0 < self.sample_share < 1 else None
+        if rider is not None:
+            notes = new_notes(len(rows.lines), np.arange(0) if chosen is None else chosen[0], rows.weight is None)
+            found.riding, has_notes = rider(rows, notes)
+            if has_notes:
+                moments, noted = notes.moments if notes.moments.size else None, notes.taken
+        found.moments = checked_moments(self.recipe, rows, self.locate, moments)
         sides = _find_leans(rows, found)
         for given in self.recipe.inputs:
             name = given.name
@@ -133,7 +146,7 @@ class Survey:
         if rows.time is not None:
             found.histograms[TIME] = Histogram.of(rows.time, None)
         if self.sample_share:
-            found.loose = [draw_sample(rows, self.sample_share, found.labels)]
+            found.loose = [rows.whole() if chosen is None else rows.take(*chosen, noted)]
         return found
 
     def merge(self, left: Findings, right: Findings) -> Findings:

@@ -45,8 +45,7 @@ def _near_the_optimum(preview: Session) -> Guess | None:
     curvature = strategy.curvature(problem, lambda _: hessian)
     curvature.observe(coef, replace(sums, hessian=None))
     coef = problem.clipped(coef + curvature.step(coef, sums.gradient + problem.l2 * coef).change)
-    is_wanted = strategy.expects_hessian_to_pay(problem, hessian, sums.loss, share)
-    return Guess(preview.binder, coef, "float32" if is_wanted else None, thinning)
+    return Guess(preview.binder, coef, strategy.survey_precision(problem, hessian, sums.loss, share), thinning)
 
 
 def _after_an_epoch(preview: Session) -> Guess | None:

@@ -40,17 +40,23 @@ class Grams(NamedTuple):
     sums: Array  # [weights, size, size]. If it is no larger than the dense terms, the indexed ones are left out.
     single: Array  # A tile's scaled dense terms, in the precision in which they are multiplied.
     double: Array  # The other of these two is empty.
-    spare: Array  # Row 0 holds the tile's weights.
+    spare: Array  # Row 0 holds the tile's weights, and row 2 only ones.
 
 
 NO_GRAMS = Grams(np.empty((0, 0, 0)), np.empty((0, 0), np.float32), np.empty((0, 0)), np.empty((0, 0)))
 
 
+def new_block(n_dense: int, dtype: Any) -> Array:
+    """Room for a tile's terms, as `add_products` takes them."""
+    block = scratch((1 + n_dense + _SIDE, PITCH), dtype)
+    block[-_SIDE:] = 0  # Zeros complete the last square. Its sums come last.
+    return block
+
+
 def new_grams(n_dense: int, count: int, size: int, precision: str = "float64") -> Grams:
-    block = scratch((1 + n_dense + _SIDE, PITCH), precision)  # Zeros complete the last square. Its sums come last.
-    block[-_SIDE:] = 0
+    block = new_block(n_dense, precision)
     blocks = (block, NO_GRAMS.double) if precision == "float32" else (NO_GRAMS.single, block)
-    return Grams(np.zeros((count, size, size)), *blocks, np.empty((2, max(PITCH, n_dense + 1))))
+    return Grams(np.zeros((count, size, size)), *blocks, np.ones((3, max(PITCH, n_dense + 1))))
 
 
 @inlined
@@ -83,7 +89,7 @@ def _scale_singles(tile: Tile, frame: Array, count: int, block: int) -> bool:
 
 
 @routine
-def _add_panel(block: Array, first: int, stop: int, size: int, count: int, out: Array) -> None:
+def _add_panel(block: Array, first: int, stop: int, size: int, count: int, units: Pointer, out: Array) -> None:
     """The products of the dense terms from `first` to `stop` with themselves and with all later ones."""
     products = row(block, len(block) - 1)
     for j in range(first, size, _SIDE):
@@ -93,11 +99,19 @@ def _add_panel(block: Array, first: int, stop: int, size: int, count: int, out: 
             else:
                 _triangle(row(block, j), row(block, j), count, products)
             done = 0
-            for u in range(min(_SIDE, size - j)):
-                line, width = row(out, j + u), _SIDE if k < j else u + 1
-                for v in range(width):
-                    line[k + v] += products[done + v]
-                done += width
+            for u in range(_SIDE):  # With constant bounds, these loops are unrolled.
+                for v in range(_SIDE):
+                    if j + u < size and (k < j or v <= u):
+                        out[j + u, k + v] += products[done] * units[j + u] * units[k + v]
+                        done += 1
+
+
+@inlined
+def add_products(block: Array, size: int, count: int, units: Pointer, out: Array) -> None:
+    """Add the lower triangle of the products of a block's first `size` rows, each times its unit."""
+    panel = _PANEL_BYTES // (PITCH * block.itemsize) // _SIDE * _SIDE
+    for term in range(0, size, panel):
+        _add_panel(block, term, term + panel, size, count, units, out)
 
 
 @routine
@@ -133,9 +147,7 @@ def _add_in(block: Array, tile: Tile, frame: Array, count: int, spare: Array, ou
     for i in range(count, padded):
         for j in range(size):
             block[j, i] = 0.0
-    panel = _PANEL_BYTES // (PITCH * block.itemsize) // _SIDE * _SIDE
-    for term in range(0, size, panel):
-        _add_panel(block, term, term + panel, size, padded, out)
+    add_products(block, size, padded, row(spare, 2), out)
     if len(out) > size:
         _add_indexed(tile, block, size, count, root, out, spare[1])
 

@@ -1,4 +1,4 @@
-"""What the first pass learns about numeric columns, and the rows that it keeps as a sample."""
+"""What the first pass learns about numeric columns."""
 
 import math
 
@@ -7,8 +7,6 @@ import numpy as np
 from logitmill.kernels.columns import (
     ADDRESS,
     FLOAT32,
-    FLOAT64,
-    KIND,
     STRIDE,
     Array,
     is_packed,
@@ -74,13 +72,21 @@ def merge_moments(into: Array, other: Array) -> None:
 
 
 @inlined
-def _add_sums(moments: Pointer, mass: float, net: float, squares: float, lowest: Vector, highest: Vector) -> None:
-    """Of some values, less the mean so far."""
+def extremes(x: Vector, lowest: Vector, highest: Vector) -> tuple[Vector, Vector]:
+    """So far. NaN is neither."""
+    return if_less(x, lowest, x, lowest), if_less(highest, x, x, highest)
+
+
+@inlined
+def add_sums(
+    moments: Pointer, shift: float, mass: float, net: float, squares: float, lowest: Vector, highest: Vector
+) -> None:
+    """`net` and `squares` are of some values less `shift`."""
     moments[LOWEST], moments[HIGHEST] = (
         min(moments[LOWEST], least(lowest)),
         max(moments[HIGHEST], -least(0.0 - highest)),
     )
-    _combine(moments, mass, moments[MEAN] + net / mass, max(squares - net * net / mass, 0.0))
+    _combine(moments, mass, shift + net / mass, max(squares - net * net / mass, 0.0))
 
 
 @inlined
@@ -94,14 +100,13 @@ def _add_plain_tile(values: Pointer, one: float, count: int, moments: Pointer) -
     for i in range(0, count, 2 * LANES):
         prefetch(values, i + TILE)
         for k in range(0, 2 * LANES, REGISTER_BYTES // size_of(values)):
-            x = load_register(values, i + k)
-            lowest, highest = if_less(x, lowest, x, lowest), if_less(highest, x, x, highest)
+            lowest, highest = extremes(load_register(values, i + k), lowest, highest)
         a, b = load(values, i) - shift, load(values, i + LANES) - shift
         nets = fma(a, one, nets[0]), fma(b, one, nets[1])
         squares = fma(a, a, squares[0]), fma(b, b, squares[1])
     net = total(nets[0] + nets[1])
     if net == net:
-        _add_sums(moments, count, net, total(squares[0] + squares[1]), lowest, highest)
+        add_sums(moments, shift, count, net, total(squares[0] + squares[1]), lowest, highest)
     return bool(net == net)
 
 
@@ -111,13 +116,13 @@ def _add_tile(values: Pointer, weight: Pointer, count: int, moments: Pointer) ->
     present = gaps = nets = squares = splat(0.0)
     for i in range(0, count, LANES):
         x, w = load(values, i), load(weight, i)
-        lowest, highest = if_less(x, lowest, x, lowest), if_less(highest, x, x, highest)
+        lowest, highest = extremes(x, lowest, highest)
         present = present + if_equal(x, x, w, 0.0)
         gaps = gaps + if_equal(x, x, 0.0, if_less(0.0, w, 1.0, 0.0))
         centred = if_equal(x, x, x - shift, 0.0)
         nets, squares = nets + centred * w, fma(centred, centred * w, squares)
     moments[GAPS] += total(gaps)
-    _add_sums(moments, total(present), total(nets), total(squares), lowest, highest)
+    add_sums(moments, shift, total(present), total(nets), total(squares), lowest, highest)
 
 
 @kernel
@@ -153,41 +158,3 @@ def add_moments(lines: Array, first: int, stop: int, weights: Array, scratch: Ar
                     break
             if not (plain and _add_plain_tile(values, weight[0], count, moments)):
                 _add_tile(values, weight, count, moments)
-
-
-@kernel
-def space_out(count: int, seed: int, out: Array) -> None:
-    """One of `count` rows from each of len(out) equal stretches: even coverage, but in step with no period."""
-    state = np.uint64(seed)
-    for i in range(len(out)):
-        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)  # Knuth's generator.
-        first, stop = i * count // len(out), (i + 1) * count // len(out)
-        out[i] = first + (np.int64(state >> np.uint64(33)) * (stop - first) >> 31)
-
-
-@inlined
-def _take(values: Pointer, step: int, rows: Pointer, count: int, out: Pointer) -> None:
-    far = count - 32 if rows[count - 1] - rows[0] > 16 * count else 0  # The processor fetches close rows by itself.
-    for i in range(far):
-        prefetch(values, rows[i + 32] * step)
-        out[i] = values[rows[i] * step]
-    for i in range(max(far, 0), count):
-        out[i] = values[rows[i] * step]
-
-
-@kernel
-def take_rows(lines: Array, rows: Array, spare: Array, out: Array) -> None:
-    """out[j, i] = column j at rows[i]. `spare` has room for one vector."""
-    stretch = rows_at_a_time(lines, max(len(rows), 1))
-    for first in range(0, len(rows), stretch):
-        chosen, count = row(rows, first), min(stretch, len(rows) - first)
-        for j in range(len(lines)):
-            line, taken = row(lines, j), row(out[j], first)
-            if line[KIND] == FLOAT32:
-                _take(pointer(line[ADDRESS], np.float32), line[STRIDE] >> 2, chosen, count, taken)
-            elif line[KIND] == FLOAT64:
-                _take(pointer(line[ADDRESS], np.float64), line[STRIDE] >> 3, chosen, count, taken)
-            else:
-                for i in range(count):
-                    read_numbers(line, chosen[i], unspecialised(1), 0.0, 0.0, row(spare, 0))
-                    taken[i] = spare[0]

@@ -142,6 +142,14 @@ def uncentred_intercept(coef: Pointer, centres: Array) -> float:
 
 
 @inlined
+def tile_totals(count: int, residual: Pointer, curvature: Pointer) -> tuple[float, float]:
+    residuals = curvatures = splat(0.0)
+    for i in range(0, count, LANES):
+        residuals, curvatures = residuals + load(residual, i), curvatures + load(curvature, i)
+    return total(residuals), total(curvatures)
+
+
+@inlined
 def add_to_intercept(into: Array, centres: Array, residual: float, curvature: float) -> None:
     """A tile's totals. They also take the centres out of the products of columns that still had them."""
     _add_to(row(into, 0), into.shape[1], unspecialised(0), residual, curvature)
@@ -173,12 +181,9 @@ def add_gradient(tile: Tile, count: int, residual: Pointer, curvature: Pointer, 
     The two share a cache line, which makes the Hessian's diagonal cheap.
     """
     sums, width = row(into, 0), into.shape[1]
-    residuals = curvatures = splat(0.0)
-    for i in range(0, count, LANES):
-        residuals, curvatures = residuals + load(residual, i), curvatures + load(curvature, i)
     _dot_columns(tile, FLOAT32, np.float32, count, residual, sums, width)
     _dot_columns(tile, FLOAT64, np.float64, count, residual, sums, width)
-    add_to_intercept(into, tile.uncentred, total(residuals), total(curvatures))
+    add_to_intercept(into, tile.uncentred, *tile_totals(count, residual, curvature))
     if width == 2:  # A loop for each.
         _sum_by_level(tile, count, residual, curvature, sums, unspecialised(2))
     else:

@@ -21,7 +21,8 @@ type Vector = Any
 type Pointer = Any
 
 LANES = 8
-HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())  # Only the speed depends on it.
+_FEATURES = config.CPU_FEATURES or get_host_cpu_features()  # They only choose among ways to the same result.
+HAS_AVX512, MULTIPLIES_PAIRS = "+avx512f" in _FEATURES, "+avx2" in _FEATURES
 REGISTER_BYTES = 64 if HAS_AVX512 else 32
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -330,13 +331,40 @@ def store_register(_: Any, base: Any, index: Any, vector: Any) -> Any:
     return types.void(base, types.int64, _register_of(base)), lower
 
 
+@primitive
+def low_halves(_: Any, a: Any, b: Any) -> Any:
+    """From two registers of float32, one of int32 whose lanes hold the lowest 16 bits of each."""
+    result = _VectorType(types.int32, a.lanes)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = context.get_value_type(result)
+        low, high = (builder.bitcast(value, words) for value in values)
+        mask, shift = (ir.Constant(words, [constant] * a.lanes) for constant in (0xFFFF, 16))
+        return builder.or_(builder.and_(low, mask), builder.shl(high, shift))
+
+    return result(a, b), lower
+
+
+def _evens_and_odds(builder: Any, a: Any, b: Any, lanes: int) -> list[Any]:
+    halves = (ir.Constant(ir.VectorType(_I32, lanes), list(range(k, 2 * lanes, 2))) for k in (0, 1))
+    return [builder.shuffle_vector(a, b, half) for half in halves]
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, so_far: Any) -> Any:
+    """A lane of int32 stands for two int16, and gets both of their products. x86 has one instruction for that."""
+    if a.type.element != _I32:
+        return _call(builder, "llvm.fmuladd", a, b, so_far)
+    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * a.type.count) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(each, narrow), wide) for each in (a, b)))
+    return builder.add(builder.add(*_evens_and_odds(builder, products, products, a.type.count)), so_far)
+
+
 def _totals(builder: Any, vectors: list[Any]) -> list[Any]:
     """Each vector's total, packed into lanes in the same order. Reduced together, they share their shuffles."""
-    lanes = vectors[0].type.count
-    evens, odds = (ir.Constant(ir.VectorType(_I32, lanes), list(range(k, 2 * lanes, 2))) for k in (0, 1))
+    lanes, add = vectors[0].type.count, builder.add if vectors[0].type.element == _I32 else builder.fadd
     for _ in range(lanes.bit_length() - 1):
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-        vectors = [builder.fadd(*(builder.shuffle_vector(a, b, half) for half in (evens, odds))) for a, b in pairs]
+        vectors = [add(*_evens_and_odds(builder, a, b, lanes)) for a, b in pairs]
     return vectors
 
 
@@ -362,7 +390,7 @@ def dot_products(pairs: list[tuple[int, int]]) -> Callable[..., Any]:
 
                 for (i, j), place in zip(pairs, sums, strict=True):
                     operands = loaded(0, i), loaded(1, j), builder.load(place)
-                    builder.store(_call(builder, "llvm.fmuladd", *operands), place)
+                    builder.store(_multiply_add(builder, *operands), place)
             for k, vector in enumerate(_totals(builder, [builder.load(place) for place in sums])):
                 place = _vector_at(builder, values[3], _I64(k * register.lanes), element, register.lanes)
                 builder.store(vector, place, align=1)

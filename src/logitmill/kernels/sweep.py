@@ -5,6 +5,7 @@ from logitmill.kernels.compiling import inlined, kernel, unspecialised
 from logitmill.kernels.gram import Grams, add_tile_gram
 from logitmill.kernels.loss import CURVATURE, MARGIN, PROBABILITY, RESIDUAL, tile_loss
 from logitmill.kernels.moments import add_moments
+from logitmill.kernels.notes import Notes, note_rows
 from logitmill.kernels.products import add_gradient
 from logitmill.kernels.simd import LANES, Pointer, load, row, store
 from logitmill.kernels.tiles import FIRST_TERM, FOLD, TILE, WEIGHT, Tile, has_boolean_weights, next_tile
@@ -30,6 +31,7 @@ def sweep(
     tile: Tile,
     table: Array,
     frame: Array,
+    start: int,
     rows: int,
     coef: Array,
     splits: Array,
@@ -40,20 +42,20 @@ def sweep(
     sums: Array,
     grams: Grams,
     thinning: int,
-    moments: Array,
+    notes: Notes,
 ) -> None:
-    """Add the loss and the gradient of each model over a batch.
+    """Add the loss and the gradient of each model over a batch's rows from `start` on.
 
     coef is [models, outputs, slots], and sums is that by 1 or 2, as `add_gradient` fills it. If there are `members`,
     model m sees the rows whose fold f has members[splits[m], f] = 1, and `weights` has a row for each split. `grams`
-    gets the first model's Hessian from one tile in `thinning`. `moments` gets the unweighted moments of the dense
-    terms' columns, while they are in cache. Each of these three is skipped if it is empty.
+    gets the first model's Hessian from one tile in `thinning`. That, `sums` and each part of
+    `notes` is skipped if it is empty.
     """
     models, outputs, _ = coef.shape
-    zero_or_one = has_boolean_weights(table)
-    for first in range(0, rows, TILE):
+    zero_or_one, lines, noted = has_boolean_weights(table), table[FIRST_TERM:], unspecialised(0)
+    for first in range(start, rows, TILE):
         # With several outputs, it pays to widen each value once rather than at each use.
-        count = next_tile(tile, table, frame, unspecialised(0), first, rows, models * outputs == 1)
+        count = next_tile(tile, table, frame, start, first, rows, models * outputs == 1)
         for split in range(len(members)):
             for i in range((count + LANES - 1) // LANES * LANES):
                 weights[split, i] = tile.numbers[WEIGHT, i] * members[split, int(tile.numbers[FOLD, i])]
@@ -64,6 +66,6 @@ def sweep(
                 add_gradient(tile, count, row(work[RESIDUAL], k), row(work[CURVATURE], k), sums[m, k])
             if m == 0 and len(grams.sums) and first // TILE % thinning == 0:
                 _add_hessian(tile, frame, count, weight, work, grams)
-        if len(moments):
-            lines = table[FIRST_TERM : FIRST_TERM + len(moments)]
-            add_moments(lines, first, first + count, loss[:0], work[MARGIN], moments)
+        noted = note_rows(lines, first, first + count, notes, noted)
+        if len(notes.moments):
+            add_moments(lines[: len(notes.moments)], first, first + count, loss[:0], work[MARGIN], notes.moments)

@@ -11,12 +11,18 @@ from logitmill.encoding.woven import Woven
 from logitmill.kernels.columns import Array
 from logitmill.kernels.gram import NO_GRAMS, Grams, completed, new_grams
 from logitmill.kernels.loss import new_work
+from logitmill.kernels.moments import new_moments
+from logitmill.kernels.notes import NO_NOTES, Notes
+from logitmill.kernels.rounded import Rounding, new_rounding, sweep_rounded
 from logitmill.kernels.scores import new_row_values, score_rows
 from logitmill.kernels.strips import sweep_strips
 from logitmill.kernels.sweep import sweep
 from logitmill.kernels.tiles import CENTRE, PITCH, TILE, Tile, new_tile
 
 NOTHING = np.empty((0, 0))
+# As good as float32 over very many rows, but the gradient and variances are then no better. For one request, of one
+# output and dense terms.
+ROUNDED = "int16"
 _NO_SUMS = np.empty((0, 0, 0, 2))
 
 
@@ -26,7 +32,7 @@ class Request:
 
     coef: Array
     split: int = 0
-    hessian: str | None = None  # "float32" or "float64": the precision of its products.
+    hessian: str | None = None  # "float32" or "float64": the precision of its products. Or ROUNDED.
     thinning: int = 1  # Estimate the Hessian from one tile in this many.
     diagonal: bool = True  # Without it, a pass over many levels is quicker.
     dense_only: bool = False  # The Hessian may leave out the indexed terms.
@@ -94,6 +100,7 @@ class _Room(NamedTuple):
     work: Array
     weights: Array
     blocks: dict[str, Grams]  # By precision.
+    rounding: Rounding | None
 
 
 class Evaluation(Summed):
@@ -128,17 +135,18 @@ class Evaluation(Summed):
         try:
             return self._idle_rooms.pop()
         except IndexError:
-            tile, outputs = new_tile(batch.table, self._frame), self._coef.shape[1]
-            blocks = {precision: new_grams(self._frame.shape[1], 0, 0, precision) for precision in self._precisions}
-            return _Room(tile, new_work(outputs), np.empty((len(self._members), PITCH)), blocks)
+            tile, outputs, n_dense = new_tile(batch.table, self._frame), self._coef.shape[1], self._frame.shape[1]
+            blocks = {each: new_grams(n_dense, 0, 0, each.replace(ROUNDED, "float32")) for each in self._precisions}
+            rounding = new_rounding(n_dense) if ROUNDED in blocks else None
+            return _Room(tile, new_work(outputs), np.empty((len(self._members), PITCH)), blocks, rounding)
 
     @property
     def takes_woven(self) -> bool:
         is_one_gradient = self._gradient and self._coef.shape[:2] == (1, 1) and not self._hessians
         return is_one_gradient and not (self._ignores_offset or len(self._members))
 
-    def of(self, item: Batch | Woven, moments: Array = NOTHING) -> list[Array]:
-        """With one request, `moments` can take those of the dense terms' columns on the way."""
+    def of(self, item: Batch | Woven, notes: Notes = NO_NOTES) -> list[Array]:
+        """With one request, it can take `notes` on the way."""
         batch = item.rest if isinstance(item, Woven) else item
         batch = replace(batch, offset=None) if self._ignores_offset else batch
         (models, outputs, slots), rows, room = self._coef.shape, batch.count, self._room(batch)
@@ -146,18 +154,23 @@ class Evaluation(Summed):
         if isinstance(item, Woven):
             model = self._frame[CENTRE], self._coef[0, 0]
             sweep_strips(item.streams, item.bare.table, *model, room.tile.numbers, room.work, loss, sums[0, 0])
-        where, scratch = (room.tile, batch.table, self._frame, rows), (self._members, room.work, room.weights)
+        where, scratch = (room.tile, batch.table, self._frame), (self._members, room.work, room.weights)
 
-        def run(chosen: slice, grams: Grams, thinning: int) -> None:
+        def run(chosen: slice, grams: Grams, thinning: int, start: int = 0) -> None:
             given = self._coef[chosen], self._splits[chosen]
-            sweep(*where, *given, *scratch, loss[chosen], sums[chosen], grams, thinning, moments)
+            sweep(*where, start, rows, *given, *scratch, loss[chosen], sums[chosen], grams, thinning, notes)
 
         if self._plain and rows:
             run(slice(self._plain), NO_GRAMS, 1)
         result = [loss, sums]
         for m, (precision, thinning, dense_only) in enumerate(self._hessians, self._plain):
-            lower = self._no_grams(dense_only)
-            run(slice(m, m + 1), Grams(lower, *room.blocks[precision][1:]), thinning)
+            lower, start = self._no_grams(dense_only), 0
+            if room.rounding is not None and rows >= TILE:
+                start, own = rows // TILE * TILE, (self._coef[0], room.work, loss, sums[0, 0], lower[0])
+                if not sweep_rounded(*where, start, *own, room.rounding, thinning, notes):
+                    start = 0
+                    loss[:], sums[:], lower[:], notes.moments[:] = 0, 0, 0, new_moments(len(notes.moments))
+            run(slice(m, m + 1), Grams(lower, *room.blocks[precision][1:]), thinning, start)
             used = rows // (TILE * thinning) * TILE + min(rows % (TILE * thinning), TILE)
             result.append(lower if used == rows else lower * (rows / used))
         self._idle_rooms.append(room)

@@ -19,6 +19,8 @@ from logitmill.solvers.line_search import landed
 from logitmill.solvers.loop import Goal, Point, Solver, Status
 from logitmill.solvers.newton import LOCAL_MOVE, newton
 
+# Rounded to int16, terms with few values err by up to 4e-4 in each tile, and collinear terms magnify that.
+_ROUNDED_PIVOT = 0.05
 _STEPS = 2  # Each leaves about a hundredth of the distance.
 _TYPICAL_MOVES = 2  # The rows that the sample's error comes from move this many times as far as the average one.
 _VALUE_DOUBT = 2 / 3  # Makes the doubt in a value about three of its standard deviations.
@@ -44,6 +46,10 @@ class Reach:
     @property
     def suits_float32(self) -> bool:
         return bool((self._factor.pivots > SINGLE_PIVOT).all())
+
+    @property
+    def suits_rounding(self) -> bool:
+        return bool((self._factor.pivots > _ROUNDED_PIVOT).all())
 
     def _doubt(self, change: Array, distance: float, quadratic_error: float, shares: Array, value: float) -> float:
         """How far the sample's remainder may mislead, in standard errors. Infinite if it may spoil the value too.

@@ -21,9 +21,9 @@ from logitmill.encoding.survey import Findings, Survey
 from logitmill.engine.dataset import Dataset
 from logitmill.errors import Error
 from logitmill.kernels.columns import Array
-from logitmill.kernels.moments import new_moments
+from logitmill.kernels.notes import NO_NOTES, Notes
 from logitmill.kernels.tiles import SPREAD
-from logitmill.objective.sums import NOTHING, Evaluation, Request, Sums
+from logitmill.objective.sums import Evaluation, Request, Sums
 from logitmill.training.settings import Settings
 
 # With fewer rows, and fewer values too, the guess costs about as much as the pass.
@@ -74,10 +74,10 @@ class Guess:
     def _evaluation(self) -> Evaluation:
         return Evaluation([Request(self.coef, 0, self.hessian, self.thinning)], self.binder.encoding.frame)
 
-    def of(self, rows: Rows, moments: Array = NOTHING) -> list[Array]:
+    def of(self, rows: Rows, notes: Notes = NO_NOTES) -> list[Array]:
         try:
             if len(rows):
-                return self._evaluation.of(self.binder(rows), moments)
+                return self._evaluation.of(self.binder(rows), notes)
             loss = 0.0
         except Error:  # A class that the guess lacks.
             loss = math.nan
@@ -117,12 +117,14 @@ class SurveyWithGuess:
     survey: Survey
     guess: Guess
 
+    def _ride(self, rows: Rows, notes: Notes) -> tuple[list[Array], bool]:
+        totals = self.guess.of(rows, notes)
+        return totals, not math.isnan(totals[0][0])
+
     def of(self, rows: Rows) -> Findings:
-        moments = new_moments(self.guess.coef.shape[1] - 1) if rows.weight is None else NOTHING
-        riding = self.guess.of(rows, moments)
-        found = self.survey.of(rows, moments if moments.size and not math.isnan(riding[0][0]) else None)
-        found.riding = riding
-        return found
+        return (
+            self.survey.of(rows, self._ride) if len(rows) else replace(self.survey.of(rows), riding=self.guess.of(rows))
+        )
 
     def merge(self, left: Findings, right: Findings) -> Findings:
         return replace(self.survey.merge(left, right), riding=self.guess.merge(left.riding, right.riding))

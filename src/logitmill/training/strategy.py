@@ -13,10 +13,11 @@ from logitmill.engine.budget import Needs
 from logitmill.engine.folds import Held
 from logitmill.engine.mixing import window_bytes
 from logitmill.kernels.columns import Array
+from logitmill.kernels.simd import MULTIPLIES_PAIRS
 from logitmill.objective.chains import MOST_STRAYS, Chains
 from logitmill.objective.nesting import Link, Strays, Vote, nesting_pairs, usual_parents
 from logitmill.objective.problem import Problem
-from logitmill.objective.sums import Request, Sums
+from logitmill.objective.sums import ROUNDED, Request, Sums
 from logitmill.solvers.curvature import Curvature
 from logitmill.solvers.dense import DenseCurvature, HessianPolicy
 from logitmill.solvers.extrapolation import Reach, extrapolation
@@ -271,14 +272,20 @@ class Strategy:
         """A preview's sample has fewer."""
         return sample_size(self.session.recipe, self.session.data, self.session.data.limit)
 
-    def expects_hessian_to_pay(self, problem: Problem, hessian: Array, loss: float, share: float) -> bool:
-        """In the survey, by the sums of a share of the rows. That of all rows pays if it makes this the only pass."""
-        reach = Reach(problem.scaled(1 / share), hessian / share, self.goal)
+    def survey_precision(self, problem: Problem, hessian: Array, loss: float, share: float) -> str | None:
+        """Of the survey's Hessian, or None if that would not pay, by the sums of a share of the rows.
+
+        That of all rows pays if it makes this the only pass.
+        """
+        reach, settings = Reach(problem.scaled(1 / share), hessian / share, self.goal), self.session.settings
         if self.survey_thinning > 1:
-            return reach.suits_float32
-        return not self.session.settings.std_errors and reach.is_likely_from(
-            share, self._full_sample_rows, loss / share
-        )
+            pays = reach.suits_float32
+        else:
+            pays = not settings.std_errors and reach.is_likely_from(share, self._full_sample_rows, loss / share)
+        if not pays:
+            return None
+        may_round = MULTIPLIES_PAIRS and len(problem.lower) == 1 and not settings.standardize  # Needs exact variances.
+        return ROUNDED if may_round and reach.suits_rounding else "float32"
 
     def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
         estimate = None if hessian is None else partial(_given, hessian * problem.share)
