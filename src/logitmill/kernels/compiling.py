@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numba
 import numpy as np
+from llvmlite import binding, ir
 from numba.core import caching, codegen, compiler
 
 # No fastmath: the vector code fixes its own order of summation, and NaN checks stay.
@@ -37,7 +38,22 @@ class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
         return pickle.loads(payload)
 
 
+class _MachineCode(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Numba also keeps bitcode and routines' environments, for kernels that call this one. None does, and reading
+    them takes four fifths of the time of loading."""
+
+    def reduce(self, compiled: Any) -> Any:
+        (name, kind, (code, _)), *middle, _ = super().reduce(compiled)
+        symbols = ir.Module()
+        ir.GlobalVariable(symbols, ir.IntType(8), compiled.fndesc.llvm_cpython_wrapper_name).initializer = ir.IntType(
+            8
+        )(0)
+        return (name, kind, (code, binding.parse_assembly(str(symbols)).as_bitcode())), *middle, ()
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _MachineCode
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, _SOURCE_STAMP)
