@@ -99,6 +99,34 @@ def test_it_is_exact_in_however_many_passes(tmp_path, kind):
     assert kind != "plain" or model.n_passes_ == 1
 
 
+@pytest.mark.parametrize("effect", [0, 0.5])
+def test_columns_of_few_values_are_exact_in_one_pass(tmp_path, effect):
+    """With no effect, all rows have the same curvature, and so would all be rounded alike."""
+    random = np.random.default_rng(3)
+    cells = random.integers(8, size=ROWS)
+    values = np.array([[0.1, 0.7], [2000, 2020], [0, 1]], "f4")[np.arange(3), np.arange(8)[:, None] >> np.arange(3) & 1]
+    y = (random.logistic(size=ROWS) < effect * (cells & 1)).astype("i1")
+    columns = {"a": values[cells, 0], "b": values[cells, 1], "c": values[cells, 2].astype("i1"), "y": y}
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet", row_group_size=200_000)
+    model = LogisticRegression().fit(tmp_path / "t.parquet", "y")
+    X = values[cells].astype(float)
+    optimum, errors = newton(X, y)
+    assert model.n_passes_ == 1
+    assert np.abs((fitted(model) - optimum) / errors).max() < 0.01
+    assert model.objective_ == pytest.approx(objective(X, y, optimum[1:], optimum[0]) / ROWS, rel=1e-9)
+
+
+def test_a_guess_that_is_too_far_off_is_not_evaluated_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr("logitmill.solvers.extrapolation.Reach.is_likely_from", lambda *_: True)
+    random = np.random.default_rng(4)
+    X = np.column_stack([random.standard_normal(ROWS, "f4"), random.random((ROWS, 2)) < 3e-3]).astype("f4")
+    y = (random.logistic(size=ROWS) < X @ [0.3, -5, 4]).astype("i1")
+    table = pa.table({"a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "y": y})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=200_000, use_dictionary=False)
+    model = LogisticRegression().fit(tmp_path / "t.parquet", "y")
+    assert model.history_[0]["passes"] == 2
+
+
 def test_one_pass_gives_the_same_bits_and_means_however_it_is_run(rows, tmp_path):
     X, y = rows
     table = pa.table({"a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "y": y})

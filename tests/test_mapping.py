@@ -74,6 +74,16 @@ def test_the_quicker_way_is_soon_used_and_a_change_is_noticed(quicker):
     for turn in range(200):
         choices.append(maps := pace.favours_mapping())
         is_quick = (maps == quicker) == (turn < 50)
-        pace.note(maps, 9.0 if turn < 2 else 1.0 if is_quick else 1.5)  # The first reads are of cold memory.
+        pace.note(maps, maps, 9.0 if turn < 2 else 1.0 if is_quick else 1.5)  # The first reads are of cold memory.
     assert choices[6:50].count(quicker) >= 40
     assert choices[-50:].count(not quicker) >= 45
+
+
+def test_a_file_that_cannot_be_mapped_is_tried_only_now_and_then():
+    pace, tries = Pace(), []
+    for turn in range(200):
+        tries.append(tried := pace.favours_mapping())
+        was_mapped = tried and turn >= 100  # By then it is in memory.
+        pace.note(tried, was_mapped, 1.0 if was_mapped else 1.5)
+    assert sum(tries[:100]) < 15
+    assert sum(tries[120:]) > 70

@@ -18,7 +18,7 @@ from logitmill.engine.ceiling import Ceiling, keep_freed_memory, trim
 from logitmill.engine.folds import Fold, by_shard, merged
 from logitmill.engine.monitor import Monitor
 from logitmill.engine.store import Entry, Store
-from logitmill.engine.threads import Check, Crew, in_order, taking_turns
+from logitmill.engine.threads import Check, Crew, Task, in_order, taking_turns
 from logitmill.sources.base import FRUGAL_POOL, MIB, Bands, Reading, Shard, Source
 from logitmill.sources.blocks import recycling
 from logitmill.sources.desks import Desks
@@ -286,17 +286,20 @@ class Dataset:
                 tasks.append(partial(self._fold_shard, fold, number, watch))
         return in_order(tasks, threads, ahead=threads // 2 * 2, helps=True, crew=self._crew)
 
+    def _mapping[T](self, function: Callable[[Any], T], numbers: Iterable[int]) -> list[Task[T]]:
+        return [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
+
     def scan[T](
         self, function: Callable[[Any], T], order: Sequence[int] | None = None, reads_ahead: bool = True
     ) -> Generator[T]:
         """`function` of each batch, in order. With `reads_ahead` it runs on the threads, ahead of the caller."""
         self.begin_pass()
         numbers = range(len(self.shards)) if order is None else order
-        tasks = [partial(lambda number, check: map(function, self.items(number, check)), number) for number in numbers]
+        tasks = self._mapping(function, numbers)
         threads = self._threads if reads_ahead and self.rows > self.batch_rows else 1
         return in_order(tasks, threads, SCAN_DEPTH, threads // 2 * 2 * (not self._is_tight), crew=self._crew)
 
-    def visit(self, function: Callable[[Any], None], order: Sequence[int]) -> None:
-        """`function` of each batch, one at a time and in order, on the thread that has read it."""
+    def visit[T](self, function: Callable[[Any], T], use: Callable[[T], None], order: Sequence[int]) -> None:
+        """Like `scan`, but the thread that has read a batch also takes its turn to `use` the result."""
         self.begin_pass()
-        taking_turns([partial(self.items, number) for number in order], function, self._threads, self._crew)
+        taking_turns(self._mapping(function, order), use, self._threads, self._crew)

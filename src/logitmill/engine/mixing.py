@@ -59,12 +59,15 @@ class Stream:
         self._data, self._binder, self._first = data, binder, first
 
     def feed(self, learn: Learn, run_length: int, random: np.random.Generator) -> None:
-        def shuffle(rows: Rows) -> None:
-            for each in _shuffled_runs([self._binder(rows)], run_length, random) if len(rows) else ():
+        def bind(rows: Rows) -> list[Batch]:
+            return [self._binder(rows)] if len(rows) else []
+
+        def shuffle(batches: list[Batch]) -> None:
+            for each in _shuffled_runs(batches, run_length, random) if batches else ():
                 learn(*each)
 
         others = [number for number in random.permutation(len(self._data.shards)).tolist() if number not in self._first]
-        self._data.visit(shuffle, self._first + others)
+        self._data.visit(bind, shuffle, self._first + others)
 
 
 class Mixer:

@@ -32,6 +32,8 @@ type Array = NDArray[Any]
 ADDRESS, STRIDE, KIND, DETAIL = range(4)
 COMPLETE, FILLED, INDICATOR = range(3)
 
+_LONG_RUN = 512  # Rows. After so many, the next ones are likely to be wanted too.
+
 FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8 = range(7)
 KINDS = {np.dtype(name): kind for kind, name in enumerate(["f4", "f8", "i1", "i2", "i4", "i8", "u1"])}
 KINDS[np.dtype(bool)] = UINT8
@@ -88,6 +90,8 @@ def rows_at_a_time(lines: Array, most: int) -> int:
 def _widen(values: Pointer, step: int, count: int, shift: float, out: Pointer) -> None:
     done = count - count % LANES
     for i in range(0, done, LANES):
+        if step == 1 and count > _LONG_RUN:
+            prefetch(values, i + count)
         store(out, i, (load(values, i) if step == 1 else load_every(values, i, step)) - shift)
     while done < count:
         out[done] = values[done * step] - shift

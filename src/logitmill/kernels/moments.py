@@ -7,6 +7,7 @@ import numpy as np
 from logitmill.kernels.columns import (
     ADDRESS,
     FLOAT32,
+    FLOAT64,
     STRIDE,
     Array,
     is_packed,
@@ -111,6 +112,15 @@ def _add_plain_tile(values: Pointer, one: float, count: int, moments: Pointer) -
 
 
 @inlined
+def _add_in_place(line: Pointer, start: int, one: float, count: int, moments: Pointer) -> bool:
+    """`_add_plain_tile`, if the column needs no copy."""
+    first = line[ADDRESS] + start * line[STRIDE]
+    if is_packed(line, FLOAT32, 4):
+        return _add_plain_tile(pointer(first, np.float32), one, count, moments)
+    return is_packed(line, FLOAT64, 8) and _add_plain_tile(pointer(first, np.float64), one, count, moments)
+
+
+@inlined
 def _add_tile(values: Pointer, weight: Pointer, count: int, moments: Pointer) -> None:
     shift, lowest, highest = moments[MEAN], splat(math.inf), splat(-math.inf)
     present = gaps = nets = squares = splat(0.0)
@@ -138,17 +148,12 @@ def add_moments(lines: Array, first: int, stop: int, weights: Array, scratch: Ar
     for start in range(first, stop, stretch):
         count = min(stretch, stop - start)
         padded = (count + LANES - 1) // LANES * LANES
-        for i in range(count):
-            weight[i] = weights[start + i] if len(weights) else 1.0
-        for i in range(count, padded):
-            weight[i] = 0.0
+        one, has_weights = count / count, False  # The weights are copied only if a column needs them.
         for j in range(len(lines)):
             line, moments = row(lines, j), row(out, j)
             plain = count % (2 * LANES) == 0 and not len(weights) and not moments[GAPS]
-            if plain and moments[PRESENT] and is_packed(line, FLOAT32, 4):
-                in_place = pointer(line[ADDRESS] + start * line[STRIDE], np.float32)
-                if _add_plain_tile(in_place, weight[0], count, moments):
-                    continue
+            if plain and moments[PRESENT] and _add_in_place(line, start, one, count, moments):
+                continue
             read_numbers(line, start, count, 0.0, 0.0, values)
             for i in range(count, padded):
                 values[i] = math.nan
@@ -156,5 +161,8 @@ def add_moments(lines: Array, first: int, stop: int, weights: Array, scratch: Ar
                 if values[i] == values[i]:
                     moments[MEAN] = values[i]
                     break
-            if not (plain and _add_plain_tile(values, weight[0], count, moments)):
+            if not (plain and _add_plain_tile(values, one, count, moments)):
+                for i in range(0 if has_weights else padded):
+                    weight[i] = 0.0 if i >= count else weights[start + i] if len(weights) else 1.0
+                has_weights = True
                 _add_tile(values, weight, count, moments)

@@ -99,4 +99,7 @@ def extrapolation(
     if remaining <= goal.wanted(value):
         yield Point(start, known.loss + problem.penalty(start), first.distance)
         yield Point(coef, value, remaining, Status.CONVERGED)
-    yield from newton(problem, coef if first.move < LOCAL_MOVE else start, curvature, goal)
+    if first.move < LOCAL_MOVE:
+        yield from newton(problem, coef, curvature, goal)
+    else:
+        yield from newton(problem, start, curvature, goal, known=known)

@@ -82,10 +82,11 @@ def read_columns(
     groups: list[list[int]],
     reading: Reading,
     keep: Keep,
+    *,
     parallel: bool = False,
     unwatched: int = 1,
 ) -> Columns:
-    with closing(read_in_turn(piece, options, groups, reading, parallel, unwatched)) as parts:
+    with closing(read_in_turn(piece, options, groups, reading, parallel=parallel, unwatched=unwatched)) as parts:
         return reduce(dict.__ior__, map(keep, parts), {})
 
 
@@ -94,6 +95,7 @@ def read_in_turn(
     options: dict[str, Any],
     groups: list[list[int]],
     reading: Reading,
+    *,
     parallel: bool = False,
     unwatched: int = 4,
 ) -> Generator[Columns]:
@@ -102,7 +104,7 @@ def read_in_turn(
     mapping_if_safe: AbstractContextManager[mmap.mmap | None] = nullcontext()
     has_choice = bool(groups) and file.is_local and piece.size.stored >= _WORTH_MAPPING
     began = time.thread_time()
-    if has_choice and piece.layout.pace.favours_mapping():
+    if is_tried := has_choice and piece.layout.pace.favours_mapping():
         last_chunk = options["metadata"].row_group(piece.groups[-1]).column(groups[-1][-1])
         mapping_if_safe = mapped(file.path, last_chunk.data_page_offset)
     with mapping_if_safe as mapping, open_parquet(file, mapping, pre_buffer=not file.is_local, **options) as reader:
@@ -118,7 +120,7 @@ def read_in_turn(
     del mapping_if_safe, mapping, reader  # Undoing a mapping is half of its cost.
     if has_choice and not parallel:
         share = sum(map(len, groups)) / len(piece.layout.leaves)
-        piece.layout.pace.note(was_mapped, (time.thread_time() - began) / (share * piece.size.stored))
+        piece.layout.pace.note(is_tried, was_mapped, (time.thread_time() - began) / (share * piece.size.stored))
 
 
 def _with_narrow_codes(columns: Columns) -> Columns:
@@ -154,18 +156,21 @@ def read_whole(piece: Piece, options: dict[str, Any], names: list[str], reading:
     unwatched = min(len(groups) // _LOOKS, _UNWATCHED_BYTES * len(groups) // (size.stored + 1))
     keep: Keep = _with_narrow_codes if options["read_dictionary"] and len(groups) > 1 else dict
     has_short_columns = size.decoded <= MIB * len(names)  # Arrow's allocators take up to twice their size.
-    if (desk is None or has_short_columns) and suits_shelf(size, reading) and len(groups) > 1 and not reading.parallel:
+    is_mostly_numbers = suits_shelf(size, reading) and not reading.parallel
+    if (desk is None or has_short_columns) and is_mostly_numbers and len(groups) > 1:
         if desk is not None:
             desk.make_room()
         keep = shelving(piece, step, reading, keep)
     elif desk is not None:
         options = options | {"pool": reading.pool}
-        if reading.pool is not None and suits_shelf(size, reading) and not reading.parallel:
+        if reading.pool is not None and is_mostly_numbers:
             desk.prime(reading.pool, len(names), size.decoded)
     elif has_short_columns:
         options = options | {"pool": pa.system_memory_pool()}
     began = time.perf_counter()
-    columns = read_columns(piece, options, groups, reading, keep, reading.parallel, max(unwatched, 1))
+    columns = read_columns(
+        piece, options, groups, reading, keep, parallel=reading.parallel, unwatched=max(unwatched, 1)
+    )
     if isinstance(keep, Shelf) and reading.price is not None:
         reading.price.note(keep.seconds, time.perf_counter() - began - keep.seconds)
     if desk is not None:

@@ -24,7 +24,7 @@ class Desk:
     columns: dict[str, Any] = field(default_factory=dict)
     is_complete: bool = False  # Whether the columns are all of shard `number`.
     number: int = -1
-    thread: int = 0  # The one that decoded them. The allocator has a heap for each.
+    thread: int | None = None  # The one that decoded them, if any has. The allocator has a heap for each.
 
     def make_room(self, count: int | None = None) -> None:
         """For so many columns, or for all."""
@@ -34,7 +34,7 @@ class Desk:
 
     def prime(self, pool: pa.MemoryPool, count: int, nbytes: int) -> None:
         """Give a new desk stand-ins for its columns, whose pages are faulted in at once, in half the usual time."""
-        for number in range(count * (not self.thread)):
+        for number in range(count if self.thread is None else 0):
             buffer = self.columns[str(number)] = pa.allocate_buffer(nbytes // count, pool)
             start = ctypes.c_void_p(buffer.address - buffer.address % mmap.PAGESIZE)
             LIBC.madvise(start, ctypes.c_size_t(buffer.size), _POPULATE_WRITE)

@@ -10,6 +10,7 @@ import math
 import mmap
 import os
 import signal
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -25,17 +26,20 @@ class Pace:
     """Which way reads a source sooner. By the processor and the size of cached pages, either wins by 10 to 25%."""
 
     def __init__(self) -> None:
-        self._turns = 0
-        self._seconds: dict[bool, list[float]] = {True: [], False: []}  # For a byte, by whether it was mapped.
+        self._turns = self._refusals = 0
+        self._seconds = {was_mapped: deque[float](maxlen=_REMEMBERED) for was_mapped in (True, False)}  # For a byte.
 
     def favours_mapping(self) -> bool:
         """Mapping wins more often, so it goes first. Now and then the other way gets a turn."""
         self._turns += 1
-        in_place, copied = (min(times, default=math.inf) for times in self._seconds.values())
-        return (in_place <= copied or in_place == math.inf) != (self._turns % _TURNS_TO_RETRY == _TURNS_TO_RETRY // 2)
+        in_place, copied = (min(times.copy(), default=math.inf) for times in self._seconds.values())
+        is_sooner = (in_place <= copied or in_place == math.inf) and self._refusals < _REMEMBERED
+        return is_sooner != (self._turns % _TURNS_TO_RETRY == _TURNS_TO_RETRY // 2)
 
-    def note(self, was_mapped: bool, seconds_per_byte: float) -> None:
-        self._seconds[was_mapped] = [*self._seconds[was_mapped][1 - _REMEMBERED :], seconds_per_byte]
+    def note(self, was_tried: bool, was_mapped: bool, seconds_per_byte: float) -> None:
+        """Mapping is refused for a file that is not in memory, or not the user's."""
+        self._seconds[was_mapped].append(seconds_per_byte)
+        self._refusals = 0 if was_mapped else self._refusals + was_tried
 
 
 @contextmanager
