@@ -195,14 +195,14 @@ class DenseCurvature(Curvature):
         change = point.reshape(coef.shape) - coef
         return change, -(self._matrix @ change.ravel()).reshape(coef.shape)
 
-    def _shrinkage(self, step: Step, contraction: float) -> float:
+    def _shrinkage(self, step: Step) -> float:
         """The share of the distance that a step leaves."""
         if self._is_blind:
             return _BLIND_DOUBT
         if self._has_gaps and (self._age or not self._is_best):
             return math.inf
         # BFGS shrinks by fits and starts, so one good step on an old matrix promises little for the next.
-        slowest = max([contraction, *islice(self._contractions, self._age)])
+        slowest = max(islice(self._contractions, max(self._age, 1)))
         seen = 10.0 if math.isnan(slowest) or slowest > 0.5 else max(2 * slowest, 0.1)
         if self._error == math.inf and step.distance:
             # A sample errs most where a few rows carry a term, and there a short step moves margins far.
@@ -220,7 +220,7 @@ class DenseCurvature(Curvature):
         if self._is_thinned:  # The last step showed the sample's error, and this Hessian has more rows.
             self._error += 1.5 * contraction * math.sqrt(self._policy.sample_share * self._policy.thinning)
             self._is_thinned = False
-        shrinkage = self._shrinkage(step, contraction)
+        shrinkage = self._shrinkage(step)
         return step.distance * shrinkage if shrinkage < math.inf else math.inf
 
     def _ask(self, is_wanted: bool, thinning: int = 1) -> Gathering:
@@ -234,7 +234,7 @@ class DenseCurvature(Curvature):
         return self._ask(True)
 
     def hessian_wanted(self, step: Step, contraction: float, goal: float) -> Gathering:
-        policy, shrinkage = self._policy, self._shrinkage(step, contraction)
+        policy, shrinkage = self._policy, self._shrinkage(step)
         may_renew = self.problem.has_outliers and not self._is_blind  # A new matrix would undo what BFGS has learned.
         if may_renew and step.distance < goal and (step.move >= LOCAL_MOVE or shrinkage > OUTLYING):
             return self._ask(True)  # The step may be short only because the matrix holds curvature that a row has lost.
