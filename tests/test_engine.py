@@ -199,3 +199,14 @@ def test_an_interrupt_does_not_wait_for_its_turn():
         taking_turns([task] * 50, lambda item: (used.append(item), time.sleep(0.005)), 2, crew)
     crew.dismiss()
     assert len(used) < 2000
+
+
+def test_a_kernel_can_call_one_that_came_from_the_cache(tmp_path):
+    (tmp_path / "pair.py").write_text(
+        "from logitmill.kernels.compiling import kernel\n"
+        "@kernel\ndef inner(x):\n    return 2 * x\n"
+        "@kernel\ndef outer(x):\n    return inner(x) + 1\n"
+    )
+    for call, expected in ("inner(3)", "6"), ("outer(3)", "7"), ("outer(4)", "9"):
+        command = [sys.executable, "-c", f"from pair import *; print({call})"]
+        assert subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout.strip() == expected

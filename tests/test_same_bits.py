@@ -45,7 +45,9 @@ def test_a_pass_starts_with_the_row_groups_that_the_last_one_ended_on(tmp_path, 
     path = write(make_table(800_000, 12), tmp_path / "data.parquet", row_group_size=100_000)
     model = LogisticRegression(solver=GD(learning_rate=0.5), max_iter=4, tol=0, n_jobs=threads)
     expected, decoded, original = bits(model.fit(path, "y")), [], decoding.read_columns
-    monkeypatch.setattr(decoding, "read_columns", lambda piece, *rest: decoded.append(piece) or original(piece, *rest))
+    monkeypatch.setattr(
+        decoding, "read_columns", lambda *given, **named: decoded.append(given) or original(*given, **named)
+    )
     monkeypatch.setattr(dataset, "make_plan", lambda *_: Plan(threads, 1 << 40, 0, False, threads))
     monkeypatch.setattr(Store, "_should_spill", lambda _: False)
     assert bits(model.fit(path, "y")) == expected

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import binding
 from numba.core import caching, codegen, compiler
 
 # No fastmath: the vector code fixes its own order of summation, and NaN checks stay.
@@ -39,16 +39,15 @@ class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
 
 
 class _MachineCode(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    """Numba also keeps bitcode and routines' environments, for kernels that call this one. None does, and reading
-    them takes four fifths of the time of loading."""
+    """Loads only what is needed to run. Parsing a kernel's bitcode would take ten times as long."""
 
-    def reduce(self, compiled: Any) -> Any:
-        (name, kind, (code, _)), *middle, _ = super().reduce(compiled)
-        symbols = ir.Module()
-        ir.GlobalVariable(symbols, ir.IntType(8), compiled.fndesc.llvm_cpython_wrapper_name).initializer = ir.IntType(
-            8
-        )(0)
-        return (name, kind, (code, binding.parse_assembly(str(symbols)).as_bitcode())), *middle, ()
+    def rebuild(self, context: Any, payload: Any) -> Any:
+        (name, kind, (code, bitcode)), description, *rest, _ = payload  # No routine needs its environment.
+        symbols = binding.parse_assembly(f'@"{description.llvm_cpython_wrapper_name}" = global i8 0').as_bitcode()
+        compiled = super().rebuild(context, ((name, kind, (code, symbols)), description, *rest, ()))
+        # For a kernel that calls this one, and has yet to be compiled.
+        compiled.library._get_module_for_linking = lambda: binding.parse_bitcode(bitcode)
+        return compiled
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
