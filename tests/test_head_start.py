@@ -116,6 +116,39 @@ def test_columns_of_few_values_are_exact_in_one_pass(tmp_path, effect):
     assert model.objective_ == pytest.approx(objective(X, y, optimum[1:], optimum[0]) / ROWS, rel=1e-9)
 
 
+def assert_exact_by_cells(folder, values, cells, y):
+    """Each row has one of a few columns of `values`, so the optimum is that of a small weighted fit."""
+    table = pa.table({f"x{j}": column[cells] for j, column in enumerate(values.astype("f4"))} | {"y": y})
+    pq.write_table(table, folder / "t.parquet", row_group_size=100_000, compression=None, use_dictionary=False)
+    model = LogisticRegression().fit(folder / "t.parquet", "y")
+    X, labels = np.tile(values.astype("f4").T.astype(float), (2, 1)), np.repeat([0, 1], values.shape[1])
+    weight = np.bincount(cells + values.shape[1] * y.astype(int), minlength=len(X)).astype(float)
+    optimum, errors = newton(X, labels, weight=weight)
+    assert np.abs((fitted(model) - optimum) / errors).max() < 0.01
+    value = objective(X, labels, optimum[1:], optimum[0], weight=weight) / len(y)
+    assert model.objective_ == pytest.approx(value, rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", [15, 79, 82, 124, 128, 148, 283])
+def test_a_chain_of_columns_is_exact_though_no_pivot_is_small(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    size, factor, kind = random.integers(3, 8), random.choice([0, 1.5, 2.5, 3.5, 5]), random.integers(3)
+    values = (signs := random.choice([-1.0, 1.0], (size, 3 << size))).copy()
+    values[1:] -= factor * signs[:-1]
+    values *= random.uniform(0.1, 3, (size, 1)) if kind == 2 else 1
+    cells, effect = random.integers(3 << size, size=2_400_000), random.choice([0, 0, 0.5])
+    y = (random.logistic(size=len(cells)) < effect * signs[0, cells]).astype("i1")
+    assert_exact_by_cells(tmp_path, values, cells, y)
+
+
+def test_columns_that_are_collinear_only_outside_the_preview_are_exact(tmp_path):
+    random, rows = np.random.default_rng(18), 2_400_000
+    y, bits = random.integers(0, 2, rows).astype("i1"), random.integers(0, 2, (3, rows))
+    values = np.arange(16) >> np.arange(4)[:, None] & 1
+    cells = [1, 2, 4] @ bits + 8 * (np.arange(rows) < 100_000)
+    assert_exact_by_cells(tmp_path, values[:3] + np.outer([30, 30, 0], values[3]), cells, y)
+
+
 def test_a_guess_that_is_too_far_off_is_not_evaluated_twice(tmp_path, monkeypatch):
     monkeypatch.setattr("logitmill.solvers.extrapolation.Reach.is_likely_from", lambda *_: True)
     random = np.random.default_rng(4)

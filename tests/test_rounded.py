@@ -72,7 +72,7 @@ def test_it_equals_numpy_for_any_mix_of_columns(rows, columns, coef_scale, weigh
 @pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape != "constant"])
 @pytest.mark.parametrize("coef_scale", [0, 1])
 def test_a_million_rows_give_a_hessian_that_is_fit_for_one_step(shape, coef_scale):
-    """Equal values must not all round the same way, even in columns as collinear as the fit lets through."""
+    """Equal values must not all round the same way, as collinear columns would magnify that."""
     random, rows = np.random.default_rng(1), 1_000_000
     column = SHAPES[shape](random, rows).astype("f4")
     twin = column + column.std() / 4 * random.choice([-1, 1], rows)

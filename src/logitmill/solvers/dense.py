@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from logitmill.kernels.columns import Array
-from logitmill.kernels.quadratic import DAMPING, factorize, minimize_quadratic, substitute
+from logitmill.kernels.quadratic import DAMPING, DEPENDENT, factorize, minimize_quadratic, substitute
 from logitmill.kernels.tiles import SPREAD
 from logitmill.objective.problem import OUTLYING, Problem
 from logitmill.objective.sums import Sums
@@ -27,6 +27,7 @@ _COEF_ROUNDING = 1e-13  # Relative. Steps at the optimum are noise of up to abou
 _BLIND_DOUBT, _BLIND_STEPS = 1e6, 30
 SINGLE_PIVOT = 1e-3  # A float32 Hessian is used only if no pivot is a smaller share of its diagonal.
 _THINNED_PIVOT = 0.02  # A smaller one may come from a few rows, which thinning could miss.
+_INVERSE_STEPS = 3
 _SINGLE_REACH = 1e6  # In spreads. Beyond it, products of an outlier might overflow.
 
 
@@ -36,8 +37,25 @@ class Factor:
     def __init__(self, matrix: Array, terms: Array, damping: float = 0.0) -> None:
         self.terms, self.lower = terms, np.zeros((len(terms), len(terms)))
         factorize(matrix, terms, damping, self.lower)
-        diagonal = matrix.diagonal()[terms]
+        self._diagonal = diagonal = matrix.diagonal()[terms]
         self.pivots = self.lower.diagonal() ** 2 / np.where(diagonal > 0, diagonal, 1)  # 0 for a dependent term.
+
+    def least_pivot(self, count: int) -> float:
+        """About the least that any order of the first `count` terms would give.
+
+        In their own order, a chain of terms can be all but dependent without one small pivot. So this is also at most
+        twice the least eigenvalue of their correlations, as inverse iteration finds it.
+        """
+        least, roots = float(self.pivots[:count].min(initial=1)), np.sqrt(self._diagonal[:count])
+        vector = np.cos(np.arange(count) ** 2)
+        for _ in range(_INVERSE_STEPS * (count > 2)):
+            vector *= roots / math.sqrt(vector @ vector)
+            substitute(self.lower, vector)
+            vector *= roots
+            if not 0 < np.abs(vector).max() < 1 / DEPENDENT:
+                return min(least, DEPENDENT)
+            least = min(least, 2 / math.sqrt(vector @ vector))
+        return least
 
     def solve(self, vector: Array) -> Array:
         part, result = vector.ravel()[self.terms], np.zeros(vector.size)
@@ -104,7 +122,8 @@ class DenseCurvature(Curvature):
         pivots = self._factor.pivots[: self._free[0].sum()]
         if self.problem.has_kinks:  # So do a column's levels, and the kinks then settle their direction.
             pivots = pivots[~self.problem.encoding.is_level[self._terms[: len(pivots)]]]
-        self._least_pivot = float(pivots.min(initial=1))
+        dense = np.count_nonzero(self._free[0, : 1 + self.problem.encoding.n_dense])
+        self._least_pivot = min(float(pivots.min(initial=1)), self._factor.least_pivot(int(dense)))
         self._has_gaps = not (pivots if self.problem.has_kinks else self._factor.pivots).all()
         self._is_best, self._is_damped = is_best, False
 

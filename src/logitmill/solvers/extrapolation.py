@@ -11,19 +11,21 @@ from functools import cached_property
 import numpy as np
 
 from logitmill.kernels.columns import Array
+from logitmill.kernels.tiles import TILE
 from logitmill.objective.problem import Problem
-from logitmill.objective.sums import Sums
+from logitmill.objective.sums import ROUNDED, Sums
 from logitmill.solvers.curvature import Curvature
 from logitmill.solvers.dense import SINGLE_PIVOT, Factor, identified
 from logitmill.solvers.line_search import landed
 from logitmill.solvers.loop import Goal, Point, Solver, Status
 from logitmill.solvers.newton import LOCAL_MOVE, newton
 
-# Rounded to int16, terms with few values err by up to 4e-4 in each tile, and collinear terms magnify that.
-_ROUNDED_PIVOT = 0.05
 _STEPS = 2  # Each leaves about a hundredth of the distance.
 _TYPICAL_MOVES = 2  # The rows that the sample's error comes from move this many times as far as the average one.
 _VALUE_DOUBT = 2 / 3  # Makes the doubt in a value about three of its standard deviations.
+# The errors of a Hessian are greatest where columns have few values, and so are rounded alike in many rows.
+_PRODUCT_ERRORS = {ROUNDED: 3e-7, "float32": 5e-7, "float64": 1e-14}  # Relative to its diagonal.
+_ROUNDED_TILE_ERROR = 2e-3  # Relative to a term. It has one sign in a tile, and this is several standard deviations.
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Reach:
     problem: Problem
     hessian: Array
     goal: Goal
+    rows: int
+    precision: str  # Of its products.
 
     @cached_property
     def _factor(self) -> Factor:
@@ -45,13 +49,23 @@ class Reach:
 
     @property
     def suits_float32(self) -> bool:
-        return bool((self._factor.pivots > SINGLE_PIVOT).all())
+        return self._factor.least_pivot(len(self._factor.terms)) > SINGLE_PIVOT
 
-    @property
-    def suits_rounding(self) -> bool:
-        return bool((self._factor.pivots > _ROUNDED_PIVOT).all())
+    def _blur(self, change: Array, distance: float) -> tuple[float, float]:
+        """What the Hessian's own errors may do to the optimum, in standard errors, and to the value there.
 
-    def _doubt(self, change: Array, distance: float, quadratic_error: float, shares: Array, value: float) -> float:
+        They act on each term's change by itself, which in collinear terms is far more than the distance.
+        """
+        diagonal, tiles = self.hessian.diagonal(), self.rows / TILE
+        apart, inflation = (math.sqrt(diagonal @ each**2) for each in (change, self._standard_errors))
+        error = _PRODUCT_ERRORS[self.precision] * apart
+        if self.precision == ROUNDED:
+            error += _ROUNDED_TILE_ERROR * distance / math.sqrt(tiles * len(self._factor.terms))
+        return error * inflation, error * apart
+
+    def _doubt(
+        self, change: Array, distance: float, quadratic_error: float, shares: Array, value: float, caution: float = 1
+    ) -> float:
         """How far the sample's remainder may mislead, in standard errors. Infinite if it may spoil the value too.
 
         A row's remainder is at most its quadratic term times half the move of its margin, and so is the sample's error
@@ -61,7 +75,9 @@ class Reach:
         typical = _TYPICAL_MOVES * distance / math.sqrt(self.hessian[0, 0])
         doubt = quadratic_error * math.sqrt(np.average(furthest**2, weights=shares + 1e-300) + typical**2) / 2
         in_value = _VALUE_DOUBT * distance * doubt / math.sqrt(len(self._factor.terms))
-        return doubt if furthest.max() < LOCAL_MOVE and in_value <= self.goal.slack(value) else math.inf
+        blur, blur_in_value = self._blur(change, distance)
+        holds = furthest.max() < LOCAL_MOVE and math.hypot(in_value, caution * blur_in_value) <= self.goal.slack(value)
+        return math.hypot(doubt, blur) if holds else math.inf
 
     def doubt(self, change: Array, missed: Array, value: float) -> float:
         """`missed` is the sample's error in the gradient's response to the change, by its Hessian."""
@@ -73,7 +89,8 @@ class Reach:
         """Whether it should get to the goal from the optimum of a random share of the rows."""
         terms, off_by, errors = len(self._factor.terms), math.sqrt(1 / share - 1), self._standard_errors
         distance = off_by * math.sqrt(terms)
-        doubt = self._doubt(off_by * errors, distance, distance * math.sqrt(terms / sample_rows), errors > 0, value)
+        quadratic_error = distance * math.sqrt(terms / sample_rows)
+        doubt = self._doubt(off_by * errors, distance, quadratic_error, errors > 0, value, caution=2)
         return self.suits_float32 and 2 * doubt <= self.goal.wanted(value)
 
 

@@ -41,6 +41,7 @@ class HeadStart:
     coef: Array
     sums: Sums
     thinning: int = 1  # A Hessian among them is from one tile in this many.
+    precision: str = "float32"  # Of its products.
 
 
 def _is_long(rows: int, terms: int, settings: Settings) -> bool:
@@ -107,7 +108,9 @@ class Guess:
             blocks = blocks - blocks[..., :1] * moved
             hessian = (blocks - blocks[:, :1] * moved[:, None, None]).reshape(sums.hessian.shape)
         gradient = sums.gradient - sums.gradient[:, :1] * moved
-        return HeadStart(coef, Sums(sums.loss, gradient, sums.diagonal, hessian), self.thinning)
+        return HeadStart(
+            coef, Sums(sums.loss, gradient, sums.diagonal, hessian), self.thinning, self.hessian or "float64"
+        )
 
 
 @dataclass(frozen=True)

@@ -232,7 +232,8 @@ class Strategy:
         ahead = self.session.learned.head_start
         if ahead is not None and self._sample_helps and problem.is_within_bounds(ahead.coef):
             coef, sums = ahead.coef, replace(ahead.sums, hessian=None)
-            reach = None if ahead.sums.hessian is None else Reach(problem, ahead.sums.hessian, self.goal)
+            hessian, rows = ahead.sums.hessian, self.session.learned.rows
+            reach = None if hessian is None else Reach(problem, hessian, self.goal, rows, ahead.precision)
             reach = reach if reach and reach.suits_float32 else None
             curvature = self.curvature(problem, partial(_given, reach.hessian) if reach else self.sample_hessian)
             curvature.observe(coef, sums)
@@ -259,7 +260,7 @@ class Strategy:
         yield from newton(problem, start, curvature, self.goal, known=known)
 
     def _sampled(self, coef: Array, with_hessian: bool) -> Sums:
-        return self.session.answer_from(self.session.sample, [Request(coef, 0, "float32" if with_hessian else None)])[0]
+        return self.session.answer_from(self.session.sample, [Request(coef, 0, "float64" if with_hessian else None)])[0]
 
     @property
     def survey_thinning(self) -> int:
@@ -277,15 +278,15 @@ class Strategy:
 
         That of all rows pays if it makes this the only pass.
         """
-        reach, settings = Reach(problem.scaled(1 / share), hessian / share, self.goal), self.session.settings
-        if self.survey_thinning > 1:
-            pays = reach.suits_float32
-        else:
-            pays = not settings.std_errors and reach.is_likely_from(share, self._full_sample_rows, loss / share)
-        if not pays:
-            return None
+        settings, rows = self.session.settings, self.session.data.rows
         may_round = MULTIPLIES_PAIRS and len(problem.lower) == 1 and not settings.standardize  # Needs exact variances.
-        return ROUNDED if may_round and reach.suits_rounding else "float32"
+        for precision in [ROUNDED] * may_round + ["float32", "float64"]:
+            reach = Reach(problem.scaled(1 / share), hessian / share, self.goal, rows, precision)
+            if self.survey_thinning > 1:
+                return precision if reach.suits_float32 else None
+            if not settings.std_errors and reach.is_likely_from(share, self._full_sample_rows, loss / share):
+                return precision
+        return None
 
     def exact_solver(self, problem: Problem, start: Array, hessian: Array | None, models: int = 1) -> Solver:
         estimate = None if hessian is None else partial(_given, hessian * problem.share)
