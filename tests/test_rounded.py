@@ -82,10 +82,12 @@ def test_a_million_rows_give_a_hessian_that_is_fit_for_one_step(shape, coef_scal
     assert np.linalg.norm(whitening @ (found[1] - expected[1]) @ whitening.T, 2) < 2e-4
 
 
-@pytest.mark.parametrize(("units", "weight"), [(1e-25, 1), (1e25, 1), (1, 1e-60), (1, 1e60), (1e-10, 1e-25)])
+@pytest.mark.parametrize(
+    ("units", "weight"), [(1e-25, 1), (1e25, 1), (1e-60, 1), (1, 1e-60), (1, 1e60), (1e-10, 1e-25)]
+)
 def test_what_float32_cannot_hold_is_left_to_the_exact_sweep(units, weight):
     random = np.random.default_rng(2)
-    columns = (random.normal(size=(3, 5000)) * [[1], [units], [1]]).astype("f4")
+    columns = (random.normal(size=(3, 5000)) * [[1], [units], [1]]).astype("f4" if units > 1e-30 else "f8")
     with np.errstate(all="ignore"):
         found, expected = found_and_expected(columns, weight=np.full(5000, float(weight)))
     np.testing.assert_allclose(found[0], expected[0], rtol=1e-9)

@@ -24,6 +24,7 @@ from logitmill.kernels.simd import (
     load,
     load_register,
     low_halves,
+    minus_abs,
     pointer,
     prefetch,
     row,
@@ -64,7 +65,7 @@ def _read(
 ) -> tuple[float, float]:
     """Of the values less `near`: their product with the residuals, and their weighted sum of squares.
 
-    The first is NaN if float32 cannot hold these sums. The values go to `pairs`, times their roots and `scale`.
+    The first is NaN if these are too small or large for float32. The values go to `pairs`, times roots and `scale`.
     """
     residuals, roots = row(singles, _RESIDUALS), row(singles, _ROOTS)
     lowest = highest = load_register(values, 0)
@@ -86,9 +87,8 @@ def _read(
     shift, plain, curved = np.float64(near), total(squares), total(weighted + more_weighted)
     if is_noted:
         add_sums(moments, shift, TILE, total(nets) - TILE * shift, plain, lowest, highest)
-    is_zero = plain == 0 and total(highest - lowest) == 0 and values[0] == near
     is_held = _SMALLEST < plain < _LARGEST and _SMALLEST < curved < _LARGEST
-    return total(dots + more_dots) if is_held or is_zero else math.nan, curved
+    return total(dots + more_dots) if is_held else math.nan, curved
 
 
 @routine
@@ -106,6 +106,17 @@ def _add_term(
             _read(values, near, scale, room.singles, pairs, moments, flag(False))
     room.factors[_UNITS, slot] = 1 / scale if curved else 0.0
     return dot / jitter
+
+
+@inlined
+def _zero_if_all(values: Pointer, centre: float, dot: float) -> float:
+    """In place of a NaN, since zeros are the one thing too small for float32 that loses nothing."""
+    if dot == dot:
+        return dot
+    apart = splat(0.0)
+    for i in range(0, TILE, LANES):
+        apart = apart + minus_abs(load(values, i) - centre)
+    return dot if total(apart) else 0.0
 
 
 @inlined
@@ -133,13 +144,15 @@ def _add_terms(
                 continue
             centre, own = tile.uncentred[slot - 1], row(moments, slot - 1)
             if kind == FLOAT32:
-                near = np.float32(centre)
-                dot = _add_term(pointer(address, np.float32), near, slot, jitter, room, own, len(moments) > 0)
-                sums[slot, 0] += dot + near * residual
+                singles, near = pointer(address, np.float32), np.float32(centre)
+                dot = _add_term(singles, near, slot, jitter, room, own, len(moments) > 0)
+                sums[slot, 0] += _zero_if_all(singles, np.float64(near), dot) + near * residual
                 continue
+            doubles = pointer(address, np.float64)
             for i in range(0, TILE, LANES):
-                store(copy, i, load(pointer(address, np.float64), i) - centre)
-            sums[slot, 0] += _add_term(copy, zero, slot, jitter, room, own, flag(False)) + centre * residual
+                store(copy, i, load(doubles, i) - centre)
+            dot = _add_term(copy, zero, slot, jitter, room, own, flag(False))
+            sums[slot, 0] += _zero_if_all(doubles, centre, dot) + centre * residual
             if len(moments):
                 line = FIRST_TERM + slot - 1
                 add_moments(

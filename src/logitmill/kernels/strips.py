@@ -10,6 +10,7 @@ from logitmill.kernels.loss import CURVATURE, MARGIN, RESIDUAL, add_bernoulli, b
 from logitmill.kernels.products import add_to_intercept, uncentred_intercept
 from logitmill.kernels.simd import (
     LANES,
+    REGISTER_BYTES,
     Pointer,
     Vector,
     fma,
@@ -36,7 +37,7 @@ from logitmill.kernels.tiles import (
 
 STREAMS = 4  # Each holds one vector of each column of a strip.
 STRIP = STREAMS * LANES
-_BYTES_AHEAD = 2048  # In each stream.
+_BYTES_AHEAD = 32 * REGISTER_BYTES  # In each stream. Wider registers get through it sooner.
 
 Four = tuple[Vector, Vector, Vector, Vector]
 

@@ -20,8 +20,7 @@ from logitmill.kernels.sweep import sweep
 from logitmill.kernels.tiles import CENTRE, PITCH, TILE, Tile, new_tile
 
 NOTHING = np.empty((0, 0))
-# As good as float32 over very many rows, but the gradient and variances are then no better. For one request, of one
-# output and dense terms.
+# A Hessian's precision, for a single request of one output and dense terms. The gradient is then summed in float32.
 ROUNDED = "int16"
 _NO_SUMS = np.empty((0, 0, 0, 2))
 

@@ -125,9 +125,8 @@ class SurveyWithGuess:
         return totals, not math.isnan(totals[0][0])
 
     def of(self, rows: Rows) -> Findings:
-        return (
-            self.survey.of(rows, self._ride) if len(rows) else replace(self.survey.of(rows), riding=self.guess.of(rows))
-        )
+        found = self.survey.of(rows, self._ride)
+        return found if len(rows) else replace(found, riding=self.guess.of(rows))
 
     def merge(self, left: Findings, right: Findings) -> Findings:
         return replace(self.survey.merge(left, right), riding=self.guess.merge(left.riding, right.riding))
