@@ -46,7 +46,7 @@ class Grams(NamedTuple):
 NO_GRAMS = Grams(np.empty((0, 0, 0)), np.empty((0, 0), np.float32), np.empty((0, 0)), np.empty((0, 0)))
 
 
-def new_block(n_dense: int, dtype: Any) -> Array:
+def new_terms(n_dense: int, dtype: Any) -> Array:
     """Room for a tile's terms, as `add_products` takes them."""
     block = scratch((1 + n_dense + _SIDE, PITCH), dtype)
     block[-_SIDE:] = 0  # Zeros complete the last square. Its sums come last.
@@ -54,7 +54,7 @@ def new_block(n_dense: int, dtype: Any) -> Array:
 
 
 def new_grams(n_dense: int, count: int, size: int, precision: str = "float64") -> Grams:
-    block = new_block(n_dense, precision)
+    block = new_terms(n_dense, precision)
     blocks = (block, NO_GRAMS.double) if precision == "float32" else (NO_GRAMS.single, block)
     return Grams(np.zeros((count, size, size)), *blocks, np.ones((3, max(PITCH, n_dense + 1))))
 

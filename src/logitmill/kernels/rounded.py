@@ -11,7 +11,7 @@ import numpy as np
 
 from logitmill.kernels.columns import FLOAT32, Array, scratch
 from logitmill.kernels.compiling import flag, inlined, kernel, routine, unspecialised
-from logitmill.kernels.gram import add_products, new_block
+from logitmill.kernels.gram import add_products, new_terms
 from logitmill.kernels.loss import CURVATURE, MARGIN, RESIDUAL, tile_loss
 from logitmill.kernels.moments import add_moments, add_sums, extremes
 from logitmill.kernels.notes import Notes, note_rows
@@ -56,7 +56,7 @@ class Rounding(NamedTuple):
 def new_rounding(n_dense: int) -> Rounding:
     singles = scratch((4, PITCH), np.float32)
     singles[_ONES] = 1
-    return Rounding(new_block(n_dense, np.int32), singles, np.empty((2, 1 + n_dense)))
+    return Rounding(new_terms(n_dense, np.int32), singles, np.empty((2, 1 + n_dense)))
 
 
 @routine

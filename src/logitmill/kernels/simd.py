@@ -21,7 +21,7 @@ type Vector = Any
 type Pointer = Any
 
 LANES = 8
-_FEATURES = config.CPU_FEATURES or get_host_cpu_features()  # They only choose among ways to the same result.
+_FEATURES = config.CPU_FEATURES or get_host_cpu_features()  # They choose the quickest way, which rounds differently.
 HAS_AVX512, MULTIPLIES_PAIRS = "+avx512f" in _FEATURES, "+avx2" in _FEATURES
 REGISTER_BYTES = 64 if HAS_AVX512 else 32
 

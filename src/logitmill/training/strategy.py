@@ -280,11 +280,14 @@ class Strategy:
         """
         settings, rows = self.session.settings, self.session.data.rows
         may_round = MULTIPLIES_PAIRS and len(problem.lower) == 1 and not settings.standardize  # Needs exact variances.
-        for precision in [ROUNDED] * may_round + ["float32", "float64"]:
-            reach = Reach(problem.scaled(1 / share), hessian / share, self.goal, rows, precision)
-            if self.survey_thinning > 1:
-                return precision if reach.suits_float32 else None
-            if not settings.std_errors and reach.is_likely_from(share, self._full_sample_rows, loss / share):
+        precisions = [ROUNDED] * may_round + ["float32", "float64"]  # From the quickest.
+        reach = Reach(problem.scaled(1 / share), hessian / share, self.goal, rows, precisions[0])
+        if self.survey_thinning > 1:
+            return reach.precision if reach.suits_float32 else None
+        if settings.std_errors:
+            return None
+        for precision in precisions:
+            if replace(reach, precision=precision).is_likely_from(share, self._full_sample_rows, loss / share):
                 return precision
         return None
 
